@@ -1,0 +1,101 @@
+"""Reading images to score, as a stream of batches."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from .layout import as_nchw, find_layout
+from .names import Numbered, join_names
+from .parts import Block, Failure, converted, unreadable
+from .pixels import as_tensor, convert
+from .randomness import with_own_random_state
+from .records import Array, Batch, Images, Preprocessing
+from .sources import open_source
+
+
+def read_batches(
+    images: Images, preprocessing: Preprocessing, *, batch_size: int = 256, strict: bool = True
+) -> Iterator[Batch]:
+    """Stream the images in order, `batch_size` names to each batch but the last.
+
+    An unreadable image raises if `strict`, and otherwise is listed in its batch's `errors`.
+    """
+    if batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, got {batch_size}")
+    if isinstance(images, np.ndarray | torch.Tensor):
+        values = _array_values(images, preprocessing)
+        if values.dtype == np.uint8 and values.shape[1:] == _shape(preprocessing):
+            return _pass_through(values, batch_size)
+        images = values
+    source = open_source(images)
+    results = converted(source.parts(), partial(convert, preprocessing=preprocessing))
+    batches = _gather(results, preprocessing, batch_size, strict)
+    return with_own_random_state(batches) if source.runs_user_code else batches
+
+
+def read_images(images: Images, preprocessing: Preprocessing) -> torch.Tensor:
+    """All the images, as uint8 [N, C, H, W]; it may share the memory of the caller's array."""
+    batches = [batch.pixels for batch in read_batches(images, preprocessing)]
+    if not batches:
+        return torch.empty((0, *_shape(preprocessing)), dtype=torch.uint8, device="cpu")
+    return batches[0] if len(batches) == 1 else torch.cat(batches)
+
+
+def _shape(preprocessing: Preprocessing) -> tuple[int, int, int]:
+    return preprocessing.channels, preprocessing.height, preprocessing.width
+
+
+def _array_values(images: Array | torch.Tensor, preprocessing: Preprocessing) -> Array:
+    shape = tuple(images.shape)
+    if shape == (0,):
+        return np.empty((0, *_shape(preprocessing)), np.uint8)
+    layout = find_layout(shape)
+    if layout == "NHW" and shape[0] == 3 == preprocessing.channels:
+        raise ValueError(
+            f"ambiguous axis order in shape {shape}: pass images[None] for one colour image, "
+            "or images[:, None] for three grey ones"
+        )
+    return as_nchw(images, layout)
+
+
+def _pass_through(values: Array, batch_size: int) -> Iterator[Batch]:
+    for start in range(0, len(values), batch_size):
+        pixels = values[start : start + batch_size]
+        yield Batch(as_tensor(pixels), Numbered("", range(start, start + len(pixels))), {})
+
+
+def _gather(
+    results: Iterable[Block | Failure], preprocessing: Preprocessing, batch_size: int, strict: bool
+) -> Iterator[Batch]:
+    """Regroup results of any length into batches."""
+    pieces: list[Array] = []
+    names: list[Sequence[str]] = []
+    errors: dict[int, str] = {}
+    count = 0
+    for result in results:
+        if isinstance(result, Failure) and strict:
+            raise unreadable([result])
+        run = [result.name] if isinstance(result, Failure) else result.names
+        start = 0
+        while start < len(run):
+            stop = min(len(run), start + batch_size - count)
+            if isinstance(result, Failure):
+                errors[count] = result.reason
+            else:  # copied now, since the source may reuse its memory for the next image
+                pieces.append(result.values[start:stop].copy(order="C"))
+            names.append(run[start:stop])
+            count += stop - start
+            start = stop
+            if count == batch_size:
+                yield Batch(_stack(pieces, preprocessing), join_names(names), errors)
+                pieces, names, errors, count = [], [], {}, 0
+    if count:
+        yield Batch(_stack(pieces, preprocessing), join_names(names), errors)
+
+
+def _stack(pieces: list[Array], preprocessing: Preprocessing) -> torch.Tensor:
+    if len(pieces) == 1:
+        return as_tensor(pieces[0])
+    return as_tensor(np.concatenate([np.empty((0, *_shape(preprocessing)), np.uint8), *pieces]))

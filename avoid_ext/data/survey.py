@@ -1,0 +1,67 @@
+"""A first look at a training set: how many images, of what shape, over what 16-bit range."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .parts import Failure, Part, load, map_parts
+from .pixels import is_16_bit, is_grey
+from .records import FULL_RANGE, MIN_SIDE
+
+DEFAULT_LONG_SIDE = 64
+HEADROOM = 1 / 8  # of the training range, on each side
+
+
+@dataclass
+class Survey:
+    shapes: Counter[tuple[int, int]] = field(default_factory=Counter)  # of the readable images
+    extremes: tuple[int, ...] = ()  # lowest and highest 16-bit grey value, if there is any
+
+    def default_size(self) -> tuple[int, int]:
+        """The median height and width, scaled down to the default long side if larger."""
+        if not self.shapes:
+            return MIN_SIDE, MIN_SIDE
+        sides = np.repeat(list(self.shapes), list(self.shapes.values()), axis=0)
+        median = np.median(sides, axis=0)
+        height, width = median * min(1, DEFAULT_LONG_SIDE / median.max())
+        return max(MIN_SIDE, round(height)), max(MIN_SIDE, round(width))
+
+    def window(self) -> tuple[int, int] | None:
+        """The range seen plus headroom, and at least 256 values, so that no level is skipped."""
+        if not self.extremes:
+            return None
+        low, high = self.extremes
+        margin = math.ceil(max((high - low) * HEADROOM, (255 - (high - low)) / 2))
+        low, high = max(low - margin, FULL_RANGE[0]), min(high + margin, FULL_RANGE[1])
+        return min(low, FULL_RANGE[1] - 255), max(high, FULL_RANGE[0] + 255)
+
+
+def survey(parts: Iterable[Part]) -> Survey:
+    """Unreadable images are left for the reading proper, which names them all together."""
+    total = Survey()
+    for one in map_parts(_survey_part, parts):
+        total.shapes.update(one.shapes)
+        if extremes := total.extremes + one.extremes:
+            total.extremes = (min(extremes), max(extremes))
+    return total
+
+
+def _survey_part(part: Part) -> Survey:
+    if isinstance(part, str):
+        from .decoding import peek_file
+
+        with suppress(Exception):  # `load` turns the same error into a failure
+            if shape := peek_file(part):
+                return Survey(Counter([shape]))
+    block = load(part)
+    if isinstance(block, Failure):
+        return Survey()
+    count, _, height, width = block.values.shape
+    result = Survey(Counter({(height, width): count}))
+    if is_16_bit(block.values) and (grey := block.values[is_grey(block.values)]).size:
+        result.extremes = (int(grey.min()), int(grey.max()))
+    return result

@@ -1,0 +1,98 @@
+"""Reading a training set, and choosing the model's preprocessing from it."""
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from .items import slabs
+from .names import join_names
+from .parts import Block, Failure, Part, converted, unreadable
+from .pixels import is_16_bit, is_grey, shrink
+from .randomness import kept_random_state
+from .records import Images, Preprocessing, TrainingImages
+from .sources import open_source
+from .spool import spooled
+from .survey import survey
+
+
+def read_training(images: Images, size: int | tuple[int, int] | None = None) -> TrainingImages:
+    """Read all images at `size`, a side or (height, width); None takes it from the images.
+
+    Raises ValueError naming the unreadable images, if there are any.
+    """
+    requested = None if size is None else _requested(size)
+    source = open_source(images)
+    with ExitStack() as stack:
+        if source.runs_user_code:
+            stack.enter_context(kept_random_state())
+        parts: Callable[[], Iterator[Part]] = source.parts
+        if source.once:
+            parts = stack.enter_context(spooled(_shrink_early(part, requested) for part in parts()))
+        whole = source.whole()
+        found = survey(parts() if whole is None else slabs(whole))
+        preprocessing = replace(
+            requested or Preprocessing(1, *found.default_size()), window=found.window()
+        )
+        if whole is not None and _needs_no_conversion(whole, preprocessing):
+            grey = all(is_grey(slab.values).all() for slab in slabs(whole))
+            pixels = whole.values[:, :1] if grey else whole.values
+            return TrainingImages(
+                pixels, whole.names, replace(preprocessing, channels=pixels.shape[1])
+            )
+        return _collect(parts(), preprocessing, found.shapes.total())
+
+
+def _requested(size: int | tuple[int, int]) -> Preprocessing:
+    try:
+        sides = size if isinstance(size, tuple | list) else (size, size)
+        height, width = map(operator.index, sides)
+    except (TypeError, ValueError):
+        raise ValueError(f"size must be a whole number or (height, width), got {size!r}") from None
+    return Preprocessing(1, height, width)
+
+
+def _shrink_early(part: Part, requested: Preprocessing | None) -> Part:
+    """Save disk space where the result does not depend on images yet to come."""
+    if requested and isinstance(part, Block) and not is_16_bit(part.values):
+        with suppress(ValueError):  # raised again, with the image's name, by `_collect`
+            return Block(part.names, shrink(part.values, requested))
+    return part
+
+
+def _needs_no_conversion(block: Block, preprocessing: Preprocessing) -> bool:
+    size = (preprocessing.height, preprocessing.width)
+    return (
+        block.values.size > 0 and block.values.dtype == np.uint8 and block.values.shape[2:] == size
+    )
+
+
+def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) -> TrainingImages:
+    """Fill one array, which has one channel until the first image in colour."""
+    pixels = np.empty((count, 1, preprocessing.height, preprocessing.width), np.uint8)
+    names: list[Sequence[str]] = []
+    failures: list[Failure] = []
+    filled = 0
+    for result in converted(parts, partial(shrink, preprocessing=preprocessing)):
+        if isinstance(result, Failure):
+            failures.append(result)
+            continue
+        if filled + len(result.values) > count:
+            raise ValueError("images were added while the training set was being read")
+        if pixels.shape[1] == 1 and not is_grey(result.values).all():
+            grey, pixels = pixels, np.empty((count, 3, *pixels.shape[2:]), np.uint8)
+            pixels[:filled] = grey[:filled]
+            del grey
+        pixels[filled : filled + len(result.values)] = result.values[:, : pixels.shape[1]]
+        filled += len(result.values)
+        names.append(result.names)
+    if failures:
+        raise unreadable(failures)
+    if not filled:
+        raise ValueError("no images to train on")
+    return TrainingImages(
+        pixels[:filled], join_names(names), replace(preprocessing, channels=pixels.shape[1])
+    )
