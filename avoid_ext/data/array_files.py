@@ -38,8 +38,11 @@ def is_array_file(path: str, head: bytes) -> bool:
     return path.lower().endswith((".npy", ".npz")) or head.startswith((_NPY, _GZIP, *_IDX_TYPES))
 
 
-def array_file_blocks(path: str) -> Iterator[Block]:
+def array_file_blocks(path: str, *, is_item: bool = False) -> Iterator[Block]:
+    """With `is_item` the file is one of many, and 3,H,W is one colour image, as in a list."""
     with _opened(path) as (stream, header, layout):
+        if is_item and header.shape[0] == 3:
+            layout = find_layout(header.shape, single=True)
         if layout[0] != "N":
             yield Block([path], as_nchw(_read(stream, header), layout))
             return
@@ -54,6 +57,7 @@ def array_file_blocks(path: str) -> Iterator[Block]:
             else:
                 values = whole[start : start + step]
             yield Block(names[start : start + step], as_nchw(values, layout))
+        stream.read(1)  # gzip verifies its checksum only on reading past the end
 
 
 def map_npy(path: str) -> Block | None:

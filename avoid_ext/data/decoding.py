@@ -25,9 +25,9 @@ def decode_file(path: str) -> Array:
             return as_nchw(grey, "HWC")
         ImageOps.exif_transpose(image, in_place=True)
         values = _values(image)
-        if _is_16_bit_colour(rawmode) and is_grey(values)[0]:
+        if _is_16_bit_colour(rawmode) and is_grey(values)[0]:  # may be grey saved as RGB
             other = rawmode[:-4] + _OTHER_BYTE_ORDER[rawmode[-4:]]
-            return values.astype(np.uint16) << 8 | decode_image(_reopened(file, other))
+            values = values.astype(np.uint16) << 8 | decode_image(_reopened(file, other))
         return values
 
 
@@ -62,7 +62,16 @@ def _opened(path: str) -> Iterator[tuple[BinaryIO, ImageFile]]:
         # Cameras append previews and depth maps to a JPEG (MPO); the first frame is the photo.
         if image.format != "MPO" and getattr(image, "is_animated", False):
             raise ValueError(f"a multi-page or animated {image.format}; save one image a file")
+        if image.format == "TIFF" and _has_16_bit_planes(image):  # Pillow garbles them silently
+            raise ValueError("a 16-bit TIFF with a plane for each colour; save it interleaved")
         yield file, image
+
+
+def _has_16_bit_planes(image: Image.Image) -> bool:
+    tags = image.getexif()
+    bits = np.max(tags.get(ExifTags.Base.BitsPerSample, 1))
+    planar = tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1
+    return bool(planar and bits == 16)
 
 
 def _why_unidentified(path: str) -> str:
@@ -84,7 +93,8 @@ def _values(image: Image.Image) -> Array:
         # Pillow undoes "white is zero" for 8 bits but not for 16.
         inverted = image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0
         return as_nchw(~np.asarray(image) if inverted else np.asarray(image), "HW")
-    if image.mode == "P":  # straight to RGB, Pillow warns about transparent palettes
+    if image.mode == "P":
+        # With a transparent palette, converting to RGB warns and to RGBA alters the original.
         image = image.copy().convert("RGBA")
     elif len(image.getbands()) > 1 and image.mode not in ("RGB", "RGBA", "LA"):
         image = image.convert("RGB")

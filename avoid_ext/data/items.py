@@ -42,7 +42,7 @@ def dataset_items(dataset: Any) -> Iterator[Any]:
     for index in range(len(dataset)):
         try:
             yield dataset[index]
-        except Exception as error:
+        except Exception as error:  # the caller's code may raise anything
             yield Failure(str(index), error)
 
 
@@ -64,6 +64,8 @@ def _has_fields(batch: list[Any] | tuple[Any, ...], loader: DataLoader[Any]) -> 
     """Whether a batch is (images, labels, ...) rather than a list of items."""
     if loader.collate_fn is default_collate:
         return not isinstance(batch[0], str)
+    if all(isinstance(item, list | tuple) and all(map(_is_image, item)) for item in batch):
+        raise ValueError("cannot tell images from labels in the loader's batches; pass its dataset")
     return not all(_is_image(_without_label(item)) for item in batch)
 
 

@@ -68,5 +68,5 @@ def _split_options(
         default = parameters["split"].default if train else _TEST_SPLITS.get(name, "test")
         return {"split": split or default}
     if split:
-        raise ValueError(f"{name} has no splits; leave out :{split}")
+        raise ValueError(f"cannot choose a split of {name}; leave out :{split}")
     return {}

@@ -60,7 +60,7 @@ def load(part: Part) -> Block | Failure:
     try:
         return Block([part], decode_file(part))
     except Exception as error:  # damaged files make decoders raise almost anything
-        return Failure(part, error)
+        return Failure(part, error.with_traceback(None))  # whose frames would hold the pixels
 
 
 def converted(parts: Iterable[Part], change: Callable[[Array], Array]) -> Iterator[Block | Failure]:
@@ -77,7 +77,7 @@ def _change(part: Block | Failure, change: Callable[[Array], Array]) -> list[Blo
         return [Block(names, change(values))]
     except ValueError as error:
         if len(names) == 1:
-            return [Failure(names[0], error)]
+            return [Failure(names[0], error.with_traceback(None))]
     # Find the images at fault, so that their neighbours are still read.
     singles = (Block(names[at : at + 1], values[at : at + 1]) for at in range(len(names)))
     return [result for single in singles for result in _change(single, change)]

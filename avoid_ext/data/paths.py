@@ -52,7 +52,7 @@ def _file_parts(path: str, *, skip_text: bool) -> Iterator[Part]:
     try:
         kind = file_kind(path)
         if kind == "array":
-            yield from array_file_blocks(path)
+            yield from array_file_blocks(path, is_item=True)
         elif kind == "image" or not skip_text:
             yield path
     except (OSError, ValueError) as error:

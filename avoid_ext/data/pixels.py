@@ -21,7 +21,7 @@ def shrink(values: Array, preprocessing: Preprocessing) -> Array:
         return pixels
     # Channels-last uint8 is torch's vectorised path. It works in integers, channel by channel,
     # so the result does not depend on the batch, and grey saved as RGB stays grey.
-    resized = torch.nn.functional.interpolate(
+    resized: torch.Tensor = torch.nn.functional.interpolate(
         as_tensor(pixels.transpose(0, 2, 3, 1)).permute(0, 3, 1, 2),
         size,
         mode="bilinear",
@@ -37,7 +37,7 @@ def with_channels(pixels: Array, channels: int) -> Array:
     if channels == 3:
         return pixels.repeat(3, axis=1)
     red, green, blue = (pixels[:, index, None].astype(np.uint32) for index in range(3))
-    return ((19595 * red + 38470 * green + 7471 * blue + 32768) >> 16).astype(np.uint8)
+    return np.asarray((19595 * red + 38470 * green + 7471 * blue + 32768) >> 16, np.uint8)
 
 
 def as_tensor(pixels: Array) -> torch.Tensor:
@@ -102,4 +102,5 @@ def _floats_to_bytes(values: Array) -> Array:
 def _window_table(window: tuple[int, int]) -> Array:
     """The byte for each 16-bit value: 256 equal bins across the window, saturating outside."""
     low, high = window
-    return ((np.arange(65536).clip(low, high) - low) * 256 // (high - low + 1)).astype(np.uint8)
+    offsets = np.arange(65536).clip(low, high) - low
+    return np.asarray(offsets * 256 // (high - low + 1), np.uint8)

@@ -12,12 +12,12 @@ Item = TypeVar("Item")
 
 
 def _get_state() -> tuple[Any, Any, torch.Tensor]:
-    return random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    return random.getstate(), np.random.get_state(), torch.get_rng_state()
 
 
 def _set_state(state: tuple[Any, Any, torch.Tensor]) -> None:
     random.setstate(state[0])
-    np.random.set_state(state[1])  # noqa: NPY002
+    np.random.set_state(state[1])
     torch.set_rng_state(state[2])
 
 

@@ -1,7 +1,7 @@
 """Which kind of input the caller gave."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ def open_source(images: Images) -> Source:
         return Source(partial(item_parts, images))
     if isinstance(images, DataLoader):
         return Source(partial(item_parts, loader_items(images)), once=True, runs_user_code=True)
-    if not isinstance(images, bytes | bytearray | Mapping | Set):
+    if not isinstance(images, bytes | bytearray | Mapping | set | frozenset):
         if _is_indexed(images):
             return Source(lambda: item_parts(dataset_items(images)), runs_user_code=True)
         if isinstance(images, Iterable):

@@ -4,16 +4,16 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from .items import slabs
 from .names import join_names
 from .parts import Block, Failure, Part, converted, unreadable
-from .pixels import is_16_bit, is_grey, shrink
+from .pixels import is_16_bit, is_grey, shrink, with_channels
 from .randomness import kept_random_state
-from .records import Images, Preprocessing, TrainingImages
+from .records import Array, Images, Preprocessing, TrainingImages
 from .sources import open_source
 from .spool import spooled
 from .survey import survey
@@ -37,13 +37,10 @@ def read_training(images: Images, size: int | tuple[int, int] | None = None) -> 
         preprocessing = replace(
             requested or Preprocessing(1, *found.default_size()), window=found.window()
         )
-        if whole is not None and _needs_no_conversion(whole, preprocessing):
-            grey = all(is_grey(slab.values).all() for slab in slabs(whole))
-            pixels = whole.values[:, :1] if grey else whole.values
-            return TrainingImages(
-                pixels, whole.names, replace(preprocessing, channels=pixels.shape[1])
-            )
-        return _collect(parts(), preprocessing, found.shapes.total())
+        if whole is None or not _needs_no_conversion(whole, preprocessing):
+            whole = _collect(parts(), preprocessing, found.shapes.total())
+    pixels = _grey_if_colourless(whole)
+    return TrainingImages(pixels, whole.names, replace(preprocessing, channels=pixels.shape[1]))
 
 
 def _requested(size: int | tuple[int, int]) -> Preprocessing:
@@ -70,7 +67,7 @@ def _needs_no_conversion(block: Block, preprocessing: Preprocessing) -> bool:
     )
 
 
-def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) -> TrainingImages:
+def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) -> Block:
     """Fill one array, which has one channel until the first image in colour."""
     pixels = np.empty((count, 1, preprocessing.height, preprocessing.width), np.uint8)
     names: list[Sequence[str]] = []
@@ -93,6 +90,19 @@ def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) ->
         raise unreadable(failures)
     if not filled:
         raise ValueError("no images to train on")
-    return TrainingImages(
-        pixels[:filled], join_names(names), replace(preprocessing, channels=pixels.shape[1])
-    )
+    return Block(join_names(names), pixels[:filled])
+
+
+def _grey_if_colourless(block: Block) -> Array:
+    """One channel if no pixel's colours differ by more than a level, as in lossy grey WebP."""
+    if block.values.shape[1] == 1:
+        return block.values
+    spread = 0
+    for slab in slabs(block):
+        channels = slab.values.swapaxes(0, 1)
+        spread = max(spread, (reduce(np.maximum, channels) - reduce(np.minimum, channels)).max())
+        if spread > 1:
+            return block.values
+    if spread == 0:
+        return block.values[:, :1]
+    return np.concatenate([with_channels(slab.values, 1) for slab in slabs(block)])
