@@ -73,9 +73,12 @@ endif()
 
 # A library of its own, loaded only where torch has CUDA. Its one symbol from libtorch_cuda is bound
 # at load time, so it also builds against a CPU-only torch.
-file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/*/*_cuda.cu)
-if(build_cuda AND cuda_sources)
+# The CUDA runtime is linked in, because torch's may be of another major version.
+if(build_cuda)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/*/*_cuda.cu)
   add_library(avoid_cuda MODULE ${cuda_sources})
+  set_target_properties(avoid_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+  target_compile_options(avoid_cuda PRIVATE -Xptxas=--warn-on-spills)
   target_compile_definitions(avoid_cuda PRIVATE USE_CUDA)
   target_link_libraries(avoid_cuda PRIVATE stable_torch)
   install(TARGETS avoid_cuda DESTINATION .)
