@@ -164,8 +164,8 @@ AVOID_INLINE float2 bidiagonalise(int size, const Layout& layout, float* memory)
   }
 }
 
-// Left to choose, the compiler spills to save registers. These bounds allow 64, and 128 for the
-// global memory's wider addresses.
+// Left to choose, the compiler spills to save registers. These bounds allow 64, or 128 for the
+// wider addresses of global memory.
 template <bool OnChip>
 __global__ void __launch_bounds__(kLongestSide, OnChip ? 4 : 2)
     spectrum_kernel(Overflow overflow, SpectrumProblem problem, Layout layout, float* values) {
