@@ -12,7 +12,7 @@ from torch.nn import functional
 
 
 def mixture_log_prob(params: Tensor, images: Tensor, *, per_pixel: bool = False) -> Tensor:
-    """Uses sigmoid(a) - sigmoid(b) = sigmoid(a) sigmoid(-b) (1 - exp(b - a)), exact in the tails."""
+    """Uses sigmoid(a) - sigmoid(b) = sigmoid(a) sigmoid(-b) (1 - exp(b - a)): no cancellation."""
     params = params.to(torch.promote_types(params.dtype, torch.float32))
     colours = images.shape[1]
     per_colour = 3 if colours == 3 else 2
@@ -45,7 +45,7 @@ def singular_values(images: Tensor, dtype: torch.dtype = torch.float64) -> Tenso
 
 
 def rank_errors(values: Tensor, pixels: int) -> Tensor:
-    """The RMS error [B, n] at ranks 1 to n, from values [B, C, n] of channels of `pixels` pixels."""
+    """The RMS error [B, n] at ranks 1 to n, from values [B, C, n]; `pixels` is H W."""
     tails = values.square().mean(1).flip(1).cumsum(1).flip(1)
     return functional.pad(tails[:, 1:], (0, 1)).div(pixels).sqrt()
 

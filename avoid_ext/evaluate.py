@@ -1,0 +1,113 @@
+"""Measures how well each method tells outliers from normal images.
+
+With no arguments, it fits the embedded example: clothes from Fashion-MNIST.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from .command import DATA_HELP, FIT_FLAGS, Parser, check_outputs, fit, run
+from .files import write_atomically
+from .methods import METHODS
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from .detector import Detector
+
+EXAMPLE_MINUTES = 0.75
+MOST_MADE_OUTLIERS = 1000  # of each kind
+
+
+def parse() -> argparse.Namespace:
+    parser = Parser("evaluate", __doc__)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--train", metavar="DATA", help=f"normal images to fit: {DATA_HELP}")
+    source.add_argument("--model", metavar="FILE", help="a saved model, in place of fitting")
+    parser.add_argument("--id", metavar="DATA", help="normal images that the model has not seen")
+    parser.add_argument(
+        "--ood", metavar="DATA", nargs="+", default=[], help="outliers (default: made from --id)"
+    )
+    parser.add_argument(
+        "--method", nargs="+", choices=METHODS, default=list(METHODS), help="default: all"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
+    parser.add_decision_flags()
+    parser.add_device()
+    parser.add_fit_flags()
+    options = parser.parse_args()
+
+    if (options.train or options.model) and not options.id:
+        parser.error("--id is needed: normal images that the model has not seen")
+    if (options.id or options.ood) and not (options.train or options.model):
+        parser.error("--train or --model is needed")
+    unused = [flag for flag in FIT_FLAGS if getattr(options, flag) is not None]
+    if options.model and unused:
+        parser.error(f"--{unused[0].replace('_', '-')} is for fitting, and --model does none")
+    if not 0 < options.alpha < 1:
+        parser.error(f"--alpha must lie between 0 and 1, got {options.alpha}")
+    return options
+
+
+def prepare_example(options: argparse.Namespace) -> "tuple[Detector, Tensor, dict[str, Tensor]]":
+    from . import example
+    from .data import read_images
+
+    if options.minutes is None and options.epochs is None:
+        options.minutes = EXAMPLE_MINUTES
+    train, test = example.clothes()
+    detector = fit(options, train)
+    outliers = {
+        name: read_images(images, detector.preprocessing)
+        for name, images in example.outliers(test).items()
+    }
+    return detector, read_images(test, detector.preprocessing), outliers
+
+
+def prepare(options: argparse.Namespace) -> "tuple[Detector, Tensor, dict[str, Tensor]]":
+    from .data import MIN_SIDE, Preprocessing, named_or_path, read_images
+    from .detector import Detector
+    from .faults import apply_fault, faults_for
+
+    sources = {name: named_or_path(name, train=False) for name in [options.id, *options.ood]}
+    for name, source in sources.items():  # an unreadable test image must not cost a whole fit
+        if options.train and not len(read_images(source, Preprocessing(1, MIN_SIDE, MIN_SIDE))):
+            raise ValueError(f"{name} holds no images")
+    if options.model:
+        detector = Detector.load(options.model, device=options.device)
+    else:
+        detector = fit(options, options.train)
+
+    images = {name: read_images(source, detector.preprocessing) for name, source in sources.items()}
+    normal = images[options.id]
+    if options.ood:
+        return detector, normal, {name: images[name] for name in options.ood}
+    some = normal[:: 1 + (len(normal) - 1) // MOST_MADE_OUTLIERS]
+    return detector, normal, {name: apply_fault(name, some) for name in faults_for(normal)}
+
+
+def main() -> int:
+    options = parse()
+    inputs = [options.train, options.model, options.id, options.calibration, options.groups]
+    check_outputs([options.json, options.report], [*inputs, *options.ood])
+
+    from .report.evaluation import Evaluation
+    from .report.table import print_evaluation
+
+    detector, normal, outliers = prepare(options) if options.id else prepare_example(options)
+    evaluation = Evaluation.run(detector, normal, outliers, options.method, options.alpha)
+    print_evaluation(evaluation)
+    if options.json:
+        record = {**evaluation.record(), "settings": vars(options)}
+        write_atomically(options.json, json.dumps(record, indent=2, default=str).encode() + b"\n")
+    if options.report:
+        from .report.page import write_evaluation_report
+
+        write_evaluation_report(options.report, detector, evaluation)
+    return 0
+
+
+if __name__ == "__main__":
+    run(main)

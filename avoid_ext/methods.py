@@ -1,0 +1,10 @@
+"""The names of the scores. This module imports nothing, so that --help can list them at once."""
+
+METHODS = ("joint", "avoid", "php", "dec", "elbo", "iwae")
+DEFAULT_METHOD = "joint"
+DEFAULT_ALPHA = 0.05
+
+
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}; got {method!r}")

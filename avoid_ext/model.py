@@ -1,0 +1,117 @@
+"""Everything that a fitted detector holds, and the file that stores it."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .conformal import Calibration
+from .data import Preprocessing
+from .files import StrPath
+from .models import VAE, Architecture, LSTMPrior
+from .scorers import Complexity
+from .scorers.joint import Describer, Normality
+from .scorers.suite import Suite
+from .summary import Summary
+from .tensor_file import read_tensors, write_tensors
+
+
+@dataclass(frozen=True)
+class Model:
+    preprocessing: Preprocessing
+    suite: Suite
+    calibration: Calibration | None
+    summary: Summary
+    seed: int
+
+
+def save_model(model: Model, path: StrPath) -> None:
+    suite, calibration = model.suite, model.calibration
+    scores = calibration.scores if calibration else {}
+    parts: dict[str, Mapping[str, Tensor]] = {
+        "vae": suite.vae.state_dict(),
+        "prior": suite.prior.state_dict(),
+        "normality": suite.joint.normality.state_dict(),
+        "calibration": {name: torch.from_numpy(values) for name, values in scores.items()},
+    }
+    tensors = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
+    for name, tensor in tensors.items():
+        if tensor.isnan().any():
+            raise ValueError(f"refusing to save a model with NaN in {name}")
+    settings = {
+        "preprocessing": asdict(model.preprocessing),
+        "vae": type(suite.vae).__name__,
+        "architecture": asdict(suite.vae.architecture) if type(suite.vae) is VAE else None,
+        "complexity": asdict(suite.complexity),
+        "calibration_groups": calibration.groups if calibration else 0,
+        "summary": asdict(replace(model.summary, oddest=())),
+        "seed": model.seed,
+    }
+    write_tensors(path, "model", {**tensors, "noise": suite.noise}, settings)
+
+
+def load_model(path: StrPath, device: torch.device, vae: nn.Module | None) -> Model:
+    tensors, settings = read_tensors(path, "model")
+    try:
+        return _assemble(tensors, settings, device, vae)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+
+
+def _assemble(
+    tensors: dict[str, Tensor],
+    settings: dict[str, Any],
+    device: torch.device,
+    vae: nn.Module | None,
+) -> Model:
+    def under(part: str) -> dict[str, Tensor]:
+        names = [name for name in tensors if name.startswith(f"{part}.")]
+        return {name.removeprefix(f"{part}."): tensors[name] for name in names}
+
+    shape = Preprocessing(**settings["preprocessing"])
+    if vae is not None:
+        vae = _load_own_vae(vae, under("vae"), settings["vae"])
+    elif settings["architecture"]:
+        architecture = Architecture(**_with_tuples(settings["architecture"]))
+        vae = VAE(shape.channels, shape.height, shape.width, architecture)
+        vae.load_state_dict(under("vae"))
+    else:
+        name = settings["vae"]
+        raise ValueError(
+            f"this model uses a {name}; load it with Detector.load(path, vae={name}())"
+        )
+    prior = LSTMPrior()
+    prior.load_state_dict(under("prior"))
+    suite = Suite(
+        Describer(vae, shape.height, shape.width),
+        prior,
+        Complexity(**settings["complexity"]),
+        Normality.from_state_dict(under("normality")),
+        tensors["noise"].to(device),
+    )
+    scores = {name: values.numpy() for name, values in under("calibration").items()}
+    calibration = Calibration(scores, settings["calibration_groups"]) if scores else None
+    summary = Summary(**_with_tuples(settings["summary"]))
+    return Model(shape, suite, calibration, summary, settings["seed"])
+
+
+def _load_own_vae(vae: nn.Module, weights: dict[str, Tensor], saved_as: str) -> nn.Module:
+    """Fills a copy first, because a failed load leaves a module half overwritten."""
+    if not isinstance(vae, nn.Module):
+        raise ValueError(f"vae must be an instance of {saved_as}, got {vae!r}")
+    private = deepcopy(vae)
+    try:
+        private.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ValueError(f"vae does not match the saved {saved_as}: {error}") from error
+    vae.load_state_dict(weights)
+    return private
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()
+    }

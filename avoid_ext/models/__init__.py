@@ -1,0 +1,17 @@
+"""The networks: the VAE, what any VAE must offer, and the post-hoc prior."""
+
+from .prior import LSTMPrior
+from .protocol import check_vae, encode, log_likelihood, sample, standard_kl
+from .vae import REFERENCE, VAE, Architecture
+
+__all__ = [
+    "REFERENCE",
+    "VAE",
+    "Architecture",
+    "LSTMPrior",
+    "check_vae",
+    "encode",
+    "log_likelihood",
+    "sample",
+    "standard_kl",
+]

@@ -1,0 +1,24 @@
+"""Initial weights that come from a seed, and leave torch's global generator alone."""
+
+import torch
+from torch import nn
+
+
+@torch.no_grad()
+def initialise(module: nn.Module, seed: int) -> None:
+    """Gives a module built on the meta device its weights: uniform within 1 / sqrt(fan-in)."""
+    generator = torch.Generator().manual_seed(seed)
+    for layer in module.modules():
+        for name, blank in list(layer.named_parameters(recurse=False)):
+            bound = _fan_in(layer) ** -0.5
+            values = torch.empty(blank.shape, dtype=torch.float32, device="cpu")
+            setattr(layer, name, nn.Parameter(values.uniform_(-bound, bound, generator=generator)))
+
+
+def _fan_in(layer: nn.Module) -> float:
+    if isinstance(layer, nn.LSTM):
+        return layer.hidden_size
+    if isinstance(layer, nn.ConvTranspose2d):
+        return layer.in_channels * (layer.kernel_size[0] / layer.stride[0]) ** 2
+    weight = layer.get_parameter("weight")
+    return weight.numel() / len(weight)

@@ -1,0 +1,11 @@
+"""The scores as `nn.Module`s: uint8 [B, C, H, W] in, float32 [B] out, higher is more normal."""
+
+from .avoid import AVOID
+from .base import Scorer
+from .dec import DEC, Complexity
+from .elbo import ELBO
+from .iwae import IWAE
+from .joint import Joint
+from .php import PHP
+
+__all__ = ["AVOID", "DEC", "ELBO", "IWAE", "PHP", "Complexity", "Joint", "Scorer"]

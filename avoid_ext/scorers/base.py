@@ -1,0 +1,49 @@
+"""What every scorer shares: uint8 images in, no gradient, and batches cut to fit the cache."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+# On the CPU, this many pixels keep a layer's output in the cache and still repay reading the linear
+# layers' weights. On a GPU the limit only bounds memory.
+CHUNK_PIXELS = {"cpu": 1 << 16, "cuda": 1 << 22}
+LARGEST = torch.finfo(torch.float32).max
+
+
+def chunks(images: Tensor) -> Sequence[Tensor]:
+    """A few images at a time. A traced graph takes the batch whole."""
+    if torch.compiler.is_compiling():
+        return [images]
+    pixels = CHUNK_PIXELS["cuda" if images.is_cuda else "cpu"]
+    return images.split(max(1, pixels // images.shape[2:].numel()))  # type: ignore[no-any-return]
+
+
+def in_chunks(function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    return torch.cat([function(chunk) for chunk in chunks(images)])
+
+
+@contextmanager
+def scoring(device: torch.device) -> Iterator[None]:
+    """No gradients, and none of a caller's autocast, which would move the calibrated scores."""
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
+class Scorer(nn.Module):
+    """uint8 [B, C, H, W] -> float32 [B]; higher is more in-distribution.
+
+    An image on which the VAE overflows gets the lowest finite score, never NaN.
+    """
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.dtype != torch.uint8 or images.dim() != 4:
+            raise ValueError(
+                f"a scorer takes uint8 [B, C, H, W], got {images.dtype} {list(images.shape)}"
+            )
+        with scoring(images.device):
+            return self.score(images).nan_to_num(-LARGEST, -LARGEST)
+
+    def score(self, images: Tensor) -> Tensor:
+        raise NotImplementedError

@@ -1,0 +1,93 @@
+"""From an image's description to its evidence of each kind, and from that to one score."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..base import LARGEST, Scorer, chunks, in_chunks, scoring
+from .description import Describer, Description, local_costs
+from .estimators import CostMap, Expectation, Mixture, Neighbours, Surprise
+from .texture import FINE_DETAIL
+
+KINDS = ("texture", "tone", "outline", "content", "spot")
+# Texture alone sees many faults, and a plain sum would drown it in the chance of the other kinds.
+# Weighting all of it would drown them in turn, so only its unusual part counts extra.
+USUAL_SURPRISE, TEXTURE_WEIGHT = 2.0, 4.0
+
+
+class Evidence(NamedTuple):
+    kinds: Tensor  # [B, len(KINDS)], in nats of surprise
+    roughness: Tensor  # [B], fine detail in spreads above that of normal images
+    maps: Tensor  # [B, H, W], the cost around each pixel in spreads above that of normal images
+
+
+class Normality(nn.Module):
+    """What normal images are like. `avoid_ext.training.joint` fits the parts in this order."""
+
+    texture: Mixture
+    outline: Mixture
+    outline_neighbours: Neighbours
+    content_neighbours: Neighbours
+    expectation: Expectation
+    tone: Mixture
+    surprise: Surprise
+    costs: CostMap
+
+    @classmethod
+    def from_state_dict(cls, tensors: Mapping[str, Tensor]) -> Self:
+        normality = cls()
+        for part, kind in cls.__annotations__.items():
+            own = {name: tensors[f"{part}.{name}"] for name in kind.__annotations__}
+            normality.add_module(part, kind(**own))
+        return normality
+
+    def measure(self, image: Description) -> Tensor:
+        """[B, 4 + tone]: the measurements that texture confounds."""
+        distances = [
+            (self.outline(image.outline) + 1e-3).log(),
+            self.outline_neighbours(image.outline),
+            self.content_neighbours(image.latent),
+        ]
+        return torch.cat([torch.stack(distances, dim=1), image.spot, image.tone], dim=1)
+
+    def oddness(self, texture: Tensor, residuals: Tensor) -> Tensor:
+        """[B, 6], in the order of KINDS with two for the outline. Larger is odder."""
+        two_sided = [self.texture(texture), self.tone(residuals[:, 4:])]
+        return torch.cat([torch.stack(two_sided, dim=1), residuals[:, :4]], dim=1)
+
+    def forward(self, image: Description) -> Tensor:
+        """[B, len(KINDS)], in nats of surprise."""
+        residuals = self.measure(image) - self.expectation(image.texture)
+        surprises = self.surprise(self.oddness(image.texture, residuals))
+        texture, tone, outline, outline_neighbours, content, spot = surprises.unbind(1)
+        return torch.stack([texture, tone, outline + outline_neighbours, content, spot], dim=1)
+
+
+def combine(kinds: Tensor) -> Tensor:
+    """Fisher's sum of log p-values, with texture's tail added: [B, len(KINDS)] -> [B]."""
+    return -(kinds.sum(1) + TEXTURE_WEIGHT * (kinds[:, 0] - USUAL_SURPRISE).relu())
+
+
+class Joint(Scorer):
+    """Minus the total surprise, in nats. `Detector.scorer("joint")` hands out a fitted one."""
+
+    def __init__(self, describer: Describer, normality: Normality) -> None:
+        super().__init__()
+        self.describer = describer
+        self.normality = normality
+
+    def score(self, images: Tensor) -> Tensor:
+        return combine(in_chunks(lambda chunk: self.normality(self.describer(chunk)), images))
+
+    def evidence(self, images: Tensor) -> Evidence:
+        """What lies behind the scores of uint8 [B, C, H, W]."""
+        with scoring(images.device):
+            parts = [self._evidence(self.describer(chunk)) for chunk in chunks(images)]
+        return Evidence(*map(torch.cat, zip(*parts, strict=True)))
+
+    def _evidence(self, image: Description) -> Evidence:
+        roughness = self.normality.expectation.standardise(image.texture)[:, FINE_DETAIL]
+        maps = self.normality.costs(local_costs(image.costs))
+        return Evidence(self.normality(image).nan_to_num(LARGEST), roughness, maps.nan_to_num())

@@ -1,0 +1,129 @@
+"""Finds copies and near-copies, such as the frames of a video, in time linear in the images.
+
+"Near" is relative to the data. Two images are linked when they are far closer to each other than
+either is to its closest few percent of the set. Pictures of one product that differ only by sensor
+noise are therefore distinct, as they should be: new pictures will be just as close.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+from torch.nn import functional
+
+from .subset import Subset
+
+THUMBNAIL_VALUES = 200  # coarse enough that a shift of one pixel changes little
+REFERENCES = 512
+NEIGHBOURHOOD = 0.03  # above 1 / 100, the share of one image's copies in the smallest usable set
+ANY_PAIR = 0.25  # of the neighbourhood's radius
+ADJACENT_PAIR = 0.75  # the same for neighbours in the input's order, as frames are
+SAME_PICTURE = 0.4  # the same for an image of a scene to count as a copy, not as a new image
+CERTAIN_PAIR = 0.04  # of the median distance; for images whose copies fill their neighbourhood
+BLOCK = 1024  # images compared all against all
+TREES = 3  # random ways to divide the set into blocks
+LINKS = 8  # nearest images tried for each; more would only join what is already joined
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """Both arrays are [N].
+
+    Attributes:
+        original: the index of the earlier image that this one repeats, or its own.
+        scene: a label shared by images that a chain of near-copies connects.
+    """
+
+    original: NDArray[np.intp]
+    scene: NDArray[np.intp]
+
+
+def find_duplicates(sets: Sequence[Subset], generator: torch.Generator) -> Duplicates:
+    """Searches the sets as one, laid end to end."""
+    thumbnails = torch.cat([_thumbnail(batch).cpu() for part in sets for batch in part.batches()])
+    thumbnails -= thumbnails.mean(0)
+    radius, median = _neighbourhoods(thumbnails, generator)
+    certain = CERTAIN_PAIR * median
+
+    links = []
+    everything = torch.arange(len(thumbnails))
+    adjacent = torch.stack([everything[:-1], everything[1:]])
+    candidates = [(ADJACENT_PAIR, pairs) for pairs in adjacent.split(BLOCK, dim=1)]
+    for _ in range(TREES if len(thumbnails) > BLOCK else 1):
+        for block in _blocks(thumbnails, everything, generator):
+            candidates.append((ANY_PAIR, _near_pairs(thumbnails, block, radius, certain)))
+    for ratio, pairs in candidates:
+        distance = (thumbnails[pairs[0]] - thumbnails[pairs[1]]).norm(dim=1)
+        links.append(pairs[:, distance <= (ratio * radius[pairs].amin(0)).clamp(min=certain)])
+
+    scene = connect(torch.cat(links, dim=1).numpy(), len(thumbnails))
+    reach = (SAME_PICTURE * radius).clamp(min=2 * certain)
+    return Duplicates(_originals(thumbnails.numpy(), scene, reach.numpy()), scene)
+
+
+def connect(pairs: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    """Labels the connected components of `count` items joined by `pairs` [2, links]."""
+    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
+    return np.asarray(connected_components(graph, directed=False)[1], np.intp)
+
+
+def _thumbnail(images: Tensor) -> Tensor:
+    side = int((THUMBNAIL_VALUES / images.shape[1]) ** 0.5)
+    size = min(side, images.shape[2]), min(side, images.shape[3])
+    return functional.adaptive_avg_pool2d(images.float(), size).flatten(1)
+
+
+def _neighbourhoods(thumbnails: Tensor, generator: torch.Generator) -> tuple[Tensor, float]:
+    """Each image's distance to its closest few percent of the set, and the median distance."""
+    references = thumbnails[torch.randperm(len(thumbnails), generator=generator)[:REFERENCES]]
+    rank = min(2 + int(NEIGHBOURHOOD * len(references)), len(references))
+    radii = [
+        torch.cdist(part, references).topk(rank, largest=False).values[:, -1]
+        for part in thumbnails.split(BLOCK)
+    ]
+    return torch.cat(radii), torch.cdist(references, references).median().item()
+
+
+def _blocks(thumbnails: Tensor, indices: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
+    """Halves the set along random directions. Close images seldom part in every tree."""
+    if len(indices) <= BLOCK:
+        yield indices
+        return
+    ends = thumbnails[indices[torch.randint(len(indices), (2,), generator=generator)]]
+    order = indices[(thumbnails[indices] @ (ends[0] - ends[1])).argsort(stable=True)]
+    for half in order.tensor_split(2):
+        yield from _blocks(thumbnails, half, generator)
+
+
+def _near_pairs(thumbnails: Tensor, block: Tensor, radius: Tensor, certain: float) -> Tensor:
+    """Candidates [2, pairs]. Looking only at earlier images makes many copies one chain."""
+    members = thumbnails[block]
+    distances = torch.cdist(members, members)
+    distances.masked_fill_(torch.ones_like(distances, dtype=torch.bool).triu_(), torch.inf)
+    nearest = distances.topk(min(LINKS, len(block)), largest=False)
+    rounding = 1e-3 * members.norm(dim=1)  # cdist subtracts squares
+    limit = (ANY_PAIR * radius[block]).clamp(min=certain) + rounding
+    rows, columns = (nearest.values <= limit[:, None]).nonzero().T
+    return torch.stack([block[rows], block[nearest.indices[rows, columns]]])
+
+
+def _originals(
+    thumbnails: NDArray[np.float32], scene: NDArray[np.intp], reach: NDArray[np.float32]
+) -> NDArray[np.intp]:
+    """Walks each scene in order, and takes a new original whenever the picture has moved on."""
+    original = np.arange(len(scene))
+    earlier: dict[int, list[int]] = {}
+    for index in np.flatnonzero(np.bincount(scene)[scene] > 1).tolist():
+        known = earlier.setdefault(scene[index], [])
+        recent = known[-REFERENCES:]
+        distances = np.linalg.norm(thumbnails[recent] - thumbnails[index], axis=1)
+        if recent and distances.min() <= reach[index]:
+            original[index] = recent[distances.argmin()]
+        else:
+            known.append(index)
+    return original

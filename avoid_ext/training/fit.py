@@ -1,0 +1,164 @@
+"""The whole fit: split, train the VAE and the prior, fit the scores, calibrate."""
+
+import hashlib
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..data import Images, TrainingImages, read_images, read_training
+from ..files import StrPath
+from ..model import Model
+from ..models import VAE, LSTMPrior, check_vae, encode
+from ..scorers import ELBO, PHP
+from ..scorers.base import in_chunks
+from ..scorers.joint import Describer
+from ..scorers.suite import IWAE_SAMPLES, Suite
+from ..summary import Summary
+from .calibration import calibrated
+from .checkpoint import Checkpoint
+from .dec import calibrate_dec, choose_n_id
+from .grouping import Groups, labels_of
+from .joint import fit_normality
+from .loop import seeded, steps_per_epoch
+from .plan import Plan
+from .prior import Posteriors, train_prior
+from .splits import Splits, split_for_fitting
+from .subset import Subset
+from .vae import train_vae
+
+ODDEST = 10
+PROBE_PIXELS = 1 << 16
+# The optimiser and the mixture import these. That takes seconds, which the plan has to see spent.
+SLOW_IMPORTS = ("torch._dynamo", "sklearn.mixture")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `Detector`."""
+
+    size: int | tuple[int, int] | None
+    seed: int
+    device: torch.device
+    n_id: int | None
+    vae: nn.Module | None
+
+
+def fit_model(
+    settings: Settings,
+    plan: Plan,
+    images: Images,
+    calibration: Images | None,
+    groups: Groups,
+    checkpoint: StrPath | None,
+) -> Model:
+    seed, device, trains = settings.seed, settings.device, plan.epochs != 0
+    if not trains and settings.vae is None:
+        raise ValueError("epochs=0 uses a trained VAE as it is, so it needs Detector(vae=...)")
+    data = _read(settings, images)
+    shape = data.preprocessing
+    choose_n_id(settings.n_id, shape.height, shape.width)
+    everything = Subset.of(data.pixels, device)
+    given = None if calibration is None else Subset.of(read_images(calibration, shape), device)
+    labels = labels_of(groups, data.names)
+    splits = split_for_fitting(everything, given, labels, seed, seen=not trains)
+
+    vae = deepcopy(settings.vae)
+    if vae is None:
+        vae = VAE(shape.channels, shape.height, shape.width, seed=seed)
+    vae.to(device).eval()
+    probe = splits.held_out.select(slice(max(2, PROBE_PIXELS // (shape.height * shape.width))))
+    latent = check_vae(vae, probe.select(slice(2)).load())
+    noise = torch.randn(1 + IWAE_SAMPLES, latent, generator=seeded(seed, 3), dtype=torch.float32)
+    noise = noise.to(device)
+    for module in SLOW_IMPORTS:
+        importlib.import_module(module)
+    plan.time_a_pass(ELBO(vae, noise[0]), probe.load())
+    splits = plan.affordable(splits, keep_calibration=given is not None)
+
+    steps = 0
+    if trains:
+        saver = Checkpoint(checkpoint, _job(settings, vae, splits.train)) if checkpoint else None
+        budget = plan.for_vae(splits, len(everything))
+        with _own_randomness(settings):
+            steps = train_vae(
+                vae, splits.train, splits.held_out, budget, seed=seed, checkpoint=saver
+            ).steps
+    suite = _fit_scores(vae, splits, plan, noise, settings)
+    summary = Summary(
+        images=len(everything),
+        duplicates=splits.duplicates,
+        train=len(splits.train),
+        held_out=len(splits.held_out),
+        calibration=0,
+        epochs=steps / steps_per_epoch(len(splits.train)),
+        held_out_elbo=splits.held_out.map(suite.scorers["elbo"]).double().mean().item(),
+    )
+    summary = _with_oddest(summary, suite, everything, data, plan.screened(len(everything)))
+    return calibrated(Model(shape, suite, None, summary, seed), splits)
+
+
+def _read(settings: Settings, images: Images) -> TrainingImages:
+    """A VAE that was made for colour gets colour, even from grey images."""
+    vae = settings.vae
+    if not isinstance(vae, VAE):
+        return read_training(images, settings.size)
+    data = read_training(images, vae.shape[1:] if settings.size is None else settings.size)
+    shape = replace(data.preprocessing, channels=vae.shape[0])
+    if shape == data.preprocessing:
+        return data
+    return TrainingImages(read_images(data.pixels, shape).numpy(), data.names, shape)
+
+
+def _job(settings: Settings, vae: nn.Module, train: Subset) -> dict[str, str]:
+    digest = hashlib.blake2b()
+    for batch in replace(train, device=torch.device("cpu")).batches():
+        digest.update(batch.numpy().data)
+    return {"seed": str(settings.seed), "network": repr(vae), "images": digest.hexdigest()}
+
+
+@contextmanager
+def _own_randomness(settings: Settings) -> Iterator[None]:
+    """A user's VAE may draw from the global generators, as dropout does."""
+    gpus = [settings.device] if settings.device.type == "cuda" else []
+    with torch.random.fork_rng(gpus, enabled=settings.vae is not None):
+        if settings.vae is not None:
+            torch.default_generator.manual_seed(settings.seed)
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu.index].manual_seed(settings.seed)
+        yield
+
+
+def _fit_scores(
+    vae: nn.Module, splits: Splits, plan: Plan, noise: Tensor, settings: Settings
+) -> Suite:
+    def posteriors(images: Subset) -> Posteriors:
+        both = images.map(partial(in_chunks, lambda chunk: torch.stack(encode(vae, chunk), dim=1)))
+        return both[:, 0], both[:, 1]
+
+    reference, seed = splits.reference, settings.seed
+    prior = LSTMPrior(seed=seed).to(settings.device)
+    budget = plan.for_prior(len(reference))
+    train_prior(prior, posteriors(reference), posteriors(splits.held_out), budget, seed=seed)
+    sample = reference.select(slice(len(splits.held_out)))
+    complexity = calibrate_dec(PHP(vae, prior, noise[0]), sample, settings.n_id)
+    height, width = reference.pixels.shape[2:]
+    describer = Describer(vae, height, width).to(settings.device)
+    normality = fit_normality(describer, reference, splits.held_out, seed)
+    return Suite(describer, prior, complexity, normality, noise)
+
+
+def _with_oddest(
+    summary: Summary, suite: Suite, images: Subset, data: TrainingImages, count: int
+) -> Summary:
+    examined = np.linspace(0, len(images) - 1, count).round().astype(np.intp)
+    scores = images.select(examined).map(suite.joint).cpu().numpy()
+    lowest = scores.argsort(kind="stable")[:ODDEST]
+    oddest = tuple((data.names[int(examined[place])], float(scores[place])) for place in lowest)
+    return replace(summary, examined=count, oddest=oddest)

@@ -1,0 +1,175 @@
+"""The optimisation loop that trains both the VAE and the prior."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .checkpoint import Checkpoint
+from .progress import progress_bar
+
+BATCH_SIZE = 64
+WARM_UP_STEPS = 20
+FEWEST_STEPS_BETWEEN_CHECKS = 40  # an epoch of a small set is too short to judge progress by
+PATIENCE = 4  # checks in a row without improvement; each halves the learning rate
+IMPROVEMENT = 1e-3  # the relative fall in held-out loss that counts as one
+GRADIENT_NORM = 1.0  # Adam ignores the gradient's scale, so this only stops one batch dominating
+
+BatchLoss = Callable[[Tensor, torch.Generator], Tensor]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Training ends at whichever limit comes first, or when the held-out loss stalls."""
+
+    steps: float = math.inf
+    seconds: float = math.inf
+
+    def __post_init__(self) -> None:
+        if min(self.steps, self.seconds) == math.inf:
+            raise ValueError("a budget needs a number of steps or of seconds")
+
+
+@dataclass
+class Outcome:
+    """How far training has come. `loss` is the lowest on held-out images, in nats an image."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    loss: float = math.inf
+    stalls: int = 0
+
+
+def steps_per_epoch(count: int) -> int:
+    return math.ceil(count / BATCH_SIZE)
+
+
+def seeded(*keys: int) -> torch.Generator:
+    """A generator for each purpose and step, so that a resumed run draws the same numbers."""
+    return torch.Generator().manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+
+
+def draw_noise(like: Tensor, generator: torch.Generator) -> Tensor:
+    """Standard normal noise from a CPU generator, so that it is the same on every device."""
+    return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like.device)
+
+
+class Loop:
+    """Runs Adam on `batch_loss(positions, generator)`, and keeps the best weights on held-out data.
+
+    The learning rate holds for half of the budget and then falls to zero, by steps or by the clock,
+    whichever is further along. A step whose gradient is not finite is skipped.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        batch_loss: BatchLoss,
+        held_out_loss: Callable[[], float],
+        *,
+        count: int,
+        learning_rate: float,
+        seed: int,
+    ) -> None:
+        self.module = module
+        self.batch_loss = batch_loss
+        self.held_out_loss = held_out_loss
+        self.count = count
+        self.learning_rate = learning_rate
+        self.seed = seed
+        self.parameters = [weight for weight in module.parameters() if weight.requires_grad]
+        self.optimiser = torch.optim.Adam(self.parameters, betas=(0.9, 0.99), fused=True)
+        self.outcome = Outcome()
+        self.best = self._copy_weights()
+        self.batches: tuple[Tensor, ...] = ()
+
+    def run(self, budget: Budget, label: str, checkpoint: Checkpoint | None = None) -> Outcome:
+        if checkpoint and checkpoint.found:
+            self._restore(*checkpoint.found)
+        try:
+            self._train(budget, label, checkpoint)
+        except KeyboardInterrupt:
+            self._save(checkpoint)
+            raise
+        self._save(checkpoint)
+        self._check()
+        self.module.load_state_dict(self.best)
+        self.module.eval()
+        return self.outcome
+
+    def _train(self, budget: Budget, label: str, checkpoint: Checkpoint | None) -> None:
+        outcome = self.outcome
+        interval = max(steps_per_epoch(self.count), FEWEST_STEPS_BETWEEN_CHECKS)
+        started = time.monotonic() - outcome.seconds
+        if not outcome.steps:
+            self._check()
+        self.module.train()
+        with progress_bar() as bar:
+            task = bar.add_task(label, total=1.0)
+            while outcome.stalls < PATIENCE and outcome.steps < budget.steps:
+                if checkpoint and checkpoint.due():
+                    self._save(checkpoint)
+                outcome.seconds = time.monotonic() - started
+                if outcome.seconds >= budget.seconds:
+                    break
+                done = max(outcome.steps / budget.steps, outcome.seconds / budget.seconds)
+                self._step(min((outcome.steps + 1) / WARM_UP_STEPS, 2 * (1 - done)))
+                if outcome.steps % interval == 0 and outcome.steps < budget.steps:
+                    self._check()
+                bar.update(task, completed=done, description=f"{label}, loss {outcome.loss:.1f}")
+
+    def _step(self, schedule: float) -> None:
+        epoch, position = divmod(self.outcome.steps, steps_per_epoch(self.count))
+        if position == 0 or not self.batches:
+            order = torch.randperm(self.count, generator=seeded(self.seed, 1, epoch))
+            self.batches = order.tensor_split(steps_per_epoch(self.count))
+        rate = self.learning_rate * min(schedule, 0.5**self.outcome.stalls)
+        self.optimiser.param_groups[0]["lr"] = rate
+        with torch.enable_grad():
+            generator = seeded(self.seed, 2, self.outcome.steps)
+            self.batch_loss(self.batches[position], generator).backward()
+        if nn.utils.clip_grad_norm_(self.parameters, GRADIENT_NORM, foreach=True).isfinite():
+            self.optimiser.step()
+        self.outcome.steps += 1
+        self.optimiser.zero_grad()
+
+    @torch.no_grad()
+    def _check(self) -> None:
+        self.module.eval()
+        loss = self.held_out_loss()
+        self.module.train()
+        improved = loss + IMPROVEMENT * abs(loss) < self.outcome.loss
+        self.outcome.stalls = 0 if improved else self.outcome.stalls + 1
+        if loss < self.outcome.loss:
+            self.best, self.outcome.loss = self._copy_weights(), loss
+
+    def _copy_weights(self) -> dict[str, Tensor]:
+        return {name: value.clone() for name, value in self.module.state_dict().items()}
+
+    def _save(self, checkpoint: Checkpoint | None) -> None:
+        if checkpoint is None:
+            return
+        parts = {"now": self.module.state_dict(), "best": self.best}
+        for index, state in self.optimiser.state_dict()["state"].items():
+            parts[str(index)] = state
+        tensors = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
+        checkpoint.save(tensors, asdict(self.outcome))
+
+    def _restore(self, tensors: dict[str, Tensor], counters: dict[str, Any]) -> None:
+        self.outcome = Outcome(**counters)
+        self.module.load_state_dict({name: tensors[f"now.{name}"] for name in self.best})
+        self.best = {name: tensors[f"best.{name}"] for name in self.best}
+        for index, weight in enumerate(self.parameters):
+            if f"{index}.exp_avg_sq" not in tensors:
+                continue
+            # Fused Adam walks a weight and its moments in memory order, so their strides must agree.
+            self.optimiser.state[weight] = {
+                "step": tensors[f"{index}.step"].to(weight.device),
+                "exp_avg": torch.empty_like(weight).copy_(tensors[f"{index}.exp_avg"]),
+                "exp_avg_sq": torch.empty_like(weight).copy_(tensors[f"{index}.exp_avg_sq"]),
+            }

@@ -1,0 +1,92 @@
+"""Shares a fit's time among its stages."""
+
+import math
+import numbers
+import time
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..scorers import Scorer
+from .loop import Budget, steps_per_epoch
+from .splits import LARGEST_PART, Splits
+
+DEFAULT_MINUTES = 10.0
+PRIOR_SHARE = 0.05  # of the time
+PRIOR_EPOCHS, PRIOR_STEPS = 10, 400  # the prior stops at whichever is less
+FINISHING_SHARE = 0.3  # at most, unless the parts are at their smallest
+SMALLEST_PART = 100
+SCREENING_SHARE = 0.05  # for finding the oddest images
+SECONDS_OF_ESTIMATORS = 1.5
+
+# What an image of each part costs after training, in passes of the ELBO.
+REFERENCE_PASSES, HELD_OUT_PASSES, CALIBRATION_PASSES, SCREENING_PASSES = 2.2, 4.5, 17.0, 1.3
+
+
+@dataclass
+class Plan:
+    """`started` is on `time.monotonic`'s clock. With `epochs` alone, nothing depends on time."""
+
+    minutes: float | None
+    epochs: int | None
+    started: float
+    seconds_a_pass: float = 0.0
+
+    def __post_init__(self) -> None:
+        minutes, epochs = self.minutes, self.epochs
+        if minutes is not None and not (
+            isinstance(minutes, numbers.Real) and 0 < minutes < math.inf
+        ):
+            raise ValueError(f"minutes must be a number above zero, got {minutes!r}")
+        if epochs is not None and not (isinstance(epochs, numbers.Integral) and epochs >= 0):
+            raise ValueError(f"epochs must be a whole number, zero or more, got {epochs!r}")
+        if minutes is None and epochs is None:
+            self.minutes = DEFAULT_MINUTES
+        self.seconds = math.inf if self.minutes is None else 60 * self.minutes
+
+    def left(self) -> float:
+        return self.seconds - (time.monotonic() - self.started)
+
+    def time_a_pass(self, scorer: Scorer, images: Tensor) -> None:
+        durations = []
+        for _ in range(3):  # the first is slow
+            before = time.monotonic()
+            scorer(images).cpu()
+            durations.append(time.monotonic() - before)
+        self.seconds_a_pass = max(min(durations), 1e-6) / len(images)
+
+    def affordable(self, splits: Splits, *, keep_calibration: bool) -> Splits:
+        """Shortens the parts until finishing leaves most of the time for training."""
+        limit = LARGEST_PART
+        while limit > SMALLEST_PART and self._finishing(splits) > FINISHING_SHARE * self.seconds:
+            limit = max(SMALLEST_PART, int(0.9 * limit))
+            splits = splits.shortened(limit, calibration=not keep_calibration)
+        return splits
+
+    def for_vae(self, splits: Splits, images: int) -> Budget:
+        steps = (
+            math.inf if self.epochs is None else self.epochs * steps_per_epoch(len(splits.train))
+        )
+        if self.minutes is None:
+            return Budget(steps=steps)
+        screening = self.screened(images) * SCREENING_PASSES * self.seconds_a_pass
+        reserve = self._finishing(splits) + screening + SECONDS_OF_ESTIMATORS
+        seconds = self.left() - reserve - PRIOR_SHARE * self.seconds
+        # A budget that cannot be kept should still give a VAE that has trained.
+        return Budget(steps, max(seconds, 0.1 * self.seconds))
+
+    def for_prior(self, images: int) -> Budget:
+        steps = min(PRIOR_STEPS, PRIOR_EPOCHS * steps_per_epoch(images))
+        return Budget(steps, PRIOR_SHARE * self.seconds)
+
+    def screened(self, images: int) -> int:
+        """How many images there is time to examine for the oddest."""
+        affordable = SCREENING_SHARE * self.seconds / (SCREENING_PASSES * self.seconds_a_pass)
+        return int(min(images, max(affordable, SMALLEST_PART)))
+
+    def _finishing(self, splits: Splits) -> float:
+        return self.seconds_a_pass * (
+            REFERENCE_PASSES * len(splits.reference)
+            + HELD_OUT_PASSES * len(splits.held_out)
+            + CALIBRATION_PASSES * len(splits.calibration)
+        )

@@ -1,0 +1,35 @@
+"""Fits the post-hoc prior to a trained VAE's posteriors (Eq. 13)."""
+
+import torch
+from torch import Tensor
+
+from avoid_kernels.twins import gaussian_kl
+
+from ..models import LSTMPrior, sample
+from .loop import Budget, Loop, Outcome, draw_noise, seeded
+
+LEARNING_RATE = 5e-3  # at the paper's 1e-4, a few hundred steps would leave it at N(0, I)
+
+Posteriors = tuple[Tensor, Tensor]  # mean and log-variance, each [N, D]
+
+
+def train_prior(
+    prior: LSTMPrior, train: Posteriors, held_out: Posteriors, budget: Budget, *, seed: int = 0
+) -> Outcome:
+    """Trains `prior` in place. The outcome's loss is the KL term of PHP."""
+
+    def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
+        mean, logvar = (part[positions] for part in train)
+        z = sample(mean, logvar, draw_noise(mean, generator))
+        return gaussian_kl(mean, logvar, *prior(z)).mean()
+
+    held_out_z = sample(*held_out, draw_noise(held_out[0], seeded(seed)))
+    loop = Loop(
+        prior,
+        batch_loss,
+        lambda: prior.kl(held_out_z, *held_out).mean().item(),
+        count=len(train[0]),
+        learning_rate=LEARNING_RATE,
+        seed=seed,
+    )
+    return loop.run(budget, "Fitting the prior")

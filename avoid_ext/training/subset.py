@@ -1,0 +1,45 @@
+"""Some of the training images, by index, so that no split copies them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+PIXELS_PER_PASS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Subset:
+    """`pixels[indices]`, delivered to `device`. `pixels` is uint8 [N, C, H, W], perhaps on disk."""
+
+    pixels: NDArray[Any]
+    indices: NDArray[np.intp]
+    device: torch.device
+
+    @classmethod
+    def of(cls, pixels: NDArray[Any] | Tensor, device: torch.device | str = "cpu") -> "Subset":
+        """All of the images."""
+        return cls(np.asarray(pixels), np.arange(len(pixels)), torch.device(device))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def select(self, positions: NDArray[Any] | slice) -> "Subset":
+        return Subset(self.pixels, self.indices[positions], self.device)
+
+    def load(self) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(self.pixels[self.indices])).to(self.device)
+
+    def batches(self) -> Iterator[Tensor]:
+        step = PIXELS_PER_PASS // (self.pixels.shape[2] * self.pixels.shape[3])
+        for first in range(0, len(self), step):
+            yield self.select(slice(first, first + step)).load()
+
+    @torch.no_grad()
+    def map(self, function: Callable[[Tensor], Tensor]) -> Tensor:
+        """`function(self.load())`, holding only a part of the images at a time."""
+        return torch.cat([function(batch) for batch in self.batches()])

@@ -1,0 +1,43 @@
+"""Trains a VAE on its ELBO, through the fused likelihood."""
+
+import torch
+from torch import Tensor, nn
+
+from ..models import encode, log_likelihood, sample, standard_kl
+from ..scorers import ELBO
+from .checkpoint import Checkpoint
+from .loop import Budget, Loop, Outcome, draw_noise, seeded
+from .subset import Subset
+
+LEARNING_RATE = 1e-3  # the paper's
+
+
+def train_vae(
+    vae: nn.Module,
+    train: Subset,
+    held_out: Subset,
+    budget: Budget,
+    *,
+    seed: int = 0,
+    checkpoint: Checkpoint | None = None,
+) -> Outcome:
+    """Trains `vae` in place. The outcome's loss is the negative ELBO."""
+
+    def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
+        images = train.select(positions.numpy()).load()
+        mean, logvar = encode(vae, images)
+        z = sample(mean, logvar, draw_noise(mean, generator))
+        return (standard_kl(mean, logvar) - log_likelihood(vae, z, images)).mean()
+
+    with torch.no_grad():
+        mean, _ = encode(vae.eval(), train.select(slice(1)).load())
+    elbo = ELBO(vae, draw_noise(mean[0], seeded(seed)))
+    loop = Loop(
+        vae,
+        batch_loss,
+        lambda: -held_out.map(elbo).double().mean().item(),
+        count=len(train),
+        learning_rate=LEARNING_RATE,
+        seed=seed,
+    )
+    return loop.run(budget, "Training the VAE", checkpoint)

@@ -1,0 +1,1 @@
+"""Detection quality on public data sets. Run it with `python -m benchmarks.quality`."""
