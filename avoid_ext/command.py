@@ -14,8 +14,10 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, NoReturn
 
 from .methods import DEFAULT_ALPHA
+from .report.text import printable
 
 if TYPE_CHECKING:
+    from .data import Images
     from .detector import Detector
 
 DATA_HELP = "a folder, an image, an .npy, .npz or IDX file, or a torchvision data set's name"
@@ -62,8 +64,8 @@ def _size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
-def fit(options: argparse.Namespace, data: object, checkpoint: Path | None = None) -> "Detector":
-    """Fits as the flags of `add_fit_flags` say. `data` is the flag's text, or the images."""
+def fit(options: argparse.Namespace, data: "Images", checkpoint: Path | None = None) -> "Detector":
+    """Fits as the flags of `add_fit_flags` say. A string may name a torchvision data set."""
     from .data import named_or_path
     from .detector import Detector
     from .training import Groups
@@ -78,7 +80,7 @@ def fit(options: argparse.Namespace, data: object, checkpoint: Path | None = Non
         size=options.size, seed=options.seed, device=options.device, n_id=options.n_id
     )
     return detector.fit(
-        named_or_path(data, train=True) if isinstance(data, str) else data,  # type: ignore[arg-type]
+        named_or_path(data, train=True) if isinstance(data, str) else data,
         minutes=options.minutes,
         epochs=options.epochs,
         calibration=options.calibration and named_or_path(options.calibration, train=False),
@@ -106,11 +108,6 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
             raise ValueError(f"cannot write {output}: {error.strerror}") from error
 
 
-def printable(text: str) -> str:
-    """Spells out control characters, so that a file's name cannot drive the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
-
-
 def run(main: Callable[[], int]) -> NoReturn:
     """Exits with `main`'s status, with 2 after an error, or with 130 after Ctrl-C or SIGTERM."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -118,10 +115,11 @@ def run(main: Callable[[], int]) -> NoReturn:
     try:
         sys.exit(main())
     except KeyboardInterrupt as error:
-        message, status = "interrupted", 130
-        notes = getattr(error, "__notes__", [])
+        _stop("interrupted", error, 130)
     except (OSError, ValueError, MemoryError) as error:
-        message, status = f"error: {error}", 2
-        notes = getattr(error, "__notes__", [])
-    print(printable("; ".join([message, *notes])), file=sys.stderr)
+        _stop(f"error: {error}", error, 2)
+
+
+def _stop(message: str, error: BaseException, status: int) -> NoReturn:
+    print(printable("; ".join([message, *getattr(error, "__notes__", [])])), file=sys.stderr)
     sys.exit(status)

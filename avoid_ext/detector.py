@@ -63,9 +63,11 @@ class Detector:
             raise ValueError(f"n_id must be a whole number, got {n_id!r}")
         if vae is not None and not isinstance(vae, nn.Module):
             raise TypeError(f"vae must be an instance of nn.Module, got {vae!r}")
-        self.size, self.seed, self.vae = size, int(seed), vae
-        self.n_id = None if n_id is None else int(n_id)
-        self.device = choose_device(device)
+        self.size: int | tuple[int, int] | None = size
+        self.seed: int = int(seed)
+        self.vae: nn.Module | None = vae
+        self.n_id: int | None = None if n_id is None else int(n_id)
+        self.device: torch.device = choose_device(device)
         self._model: Model | None = None
 
     def fit(
@@ -134,7 +136,7 @@ class Detector:
         return self._score(model, images, method) < threshold
 
     def explain(self, images: Images) -> Explanation:
-        """A heat map, a p-value for each kind of evidence, and a reason in words, for each image."""
+        """A heat map, a p-value for each kind of evidence and a reason in words, for each image."""
         model = self._fitted()
         calibration = _calibration_of(model)
         parts = [

@@ -105,7 +105,7 @@ def main() -> int:
     if options.report:
         from .report.page import write_evaluation_report
 
-        write_evaluation_report(options.report, detector, evaluation)
+        write_evaluation_report(options.report, evaluation)
     return 0
 
 

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.metrics import auc, average_precision_score, roc_curve
 
 POSITIVE_CLASS = "out-of-distribution"
+
+Array = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,23 @@ class Metrics:
 
 def measure(normal_scores: ArrayLike, outlier_scores: ArrayLike) -> Metrics:
     """Takes scores as the package gives them: higher is more in-distribution."""
-    normal, outliers = np.asarray(normal_scores), np.asarray(outlier_scores)
+    false_rate, true_rate = roc(normal_scores, outlier_scores)
+    precision = average_precision_score(*_labelled(normal_scores, outlier_scores))
+    fpr80, fpr95 = false_rate[np.searchsorted(true_rate, [0.80, 0.95])]
+    shares = auc(false_rate, true_rate), precision, fpr80, fpr95
+    return Metrics(*(100 * float(share) for share in shares))
+
+
+def roc(normal_scores: ArrayLike, outlier_scores: ArrayLike) -> tuple[Array, Array]:
+    """The shares of normal images and of outliers that are flagged, at every threshold."""
+    curve = roc_curve(*_labelled(normal_scores, outlier_scores), drop_intermediate=False)
+    return curve[0], curve[1]
+
+
+def _labelled(normal_scores: ArrayLike, outlier_scores: ArrayLike) -> tuple[Array, Array]:
+    normal, outliers = np.asarray(normal_scores, float), np.asarray(outlier_scores, float)
     if not normal.size or not outliers.size:
         raise ValueError(
             f"metrics need both kinds of image, got {normal.size} normal and {outliers.size} odd"
         )
-    labels = np.repeat([0, 1], [normal.size, outliers.size])
-    oddness = -np.concatenate([normal, outliers])
-    false_rate, true_rate, _ = roc_curve(labels, oddness, drop_intermediate=False)
-    fpr80, fpr95 = false_rate[np.searchsorted(true_rate, [0.80, 0.95])]
-    shares = auc(false_rate, true_rate), average_precision_score(labels, oddness), fpr80, fpr95
-    return Metrics(*(100 * float(share) for share in shares))
+    return np.repeat([0.0, 1.0], [normal.size, outliers.size]), -np.concatenate([normal, outliers])

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from .conformal import Calibration
 from .data import Preprocessing
 from .files import StrPath
+from .methods import METHODS
 from .models import VAE, Architecture, LSTMPrior
 from .scorers import Complexity
-from .scorers.joint import Describer, Normality
+from .scorers.joint import KINDS, Describer, Normality
 from .scorers.suite import Suite
 from .summary import Summary
 from .tensor_file import read_tensors, write_tensors
@@ -92,8 +93,10 @@ def _assemble(
         Normality.from_state_dict(under("normality")),
         tensors["noise"].to(device),
     )
-    scores = {name: values.numpy() for name, values in under("calibration").items()}
-    calibration = Calibration(scores, settings["calibration_groups"]) if scores else None
+    calibration = None
+    if settings["calibration_groups"]:
+        scores = {name: tensors[f"calibration.{name}"].numpy() for name in (*METHODS, *KINDS)}
+        calibration = Calibration(scores, settings["calibration_groups"])
     summary = Summary(**_with_tuples(settings["summary"]))
     return Model(shape, suite, calibration, summary, settings["seed"])
 

@@ -1,4 +1,4 @@
-"""Scores images with a saved detector, a CSV row each. The exit status is 1 if any is unreadable."""
+"""Scores images with a saved model, a CSV row each. The exit status is 1 if any is unreadable."""
 
 import sys
 from contextlib import nullcontext

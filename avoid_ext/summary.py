@@ -32,10 +32,11 @@ class Summary:
     examined: int = 0
     oddest: tuple[tuple[str, float], ...] = ()
 
-    def lines(self) -> list[str]:
+    def facts(self) -> list[str]:
         lines = [
             f"Fitted to {self.images:,} images, {self.duplicates:,} of them duplicates: "
-            f"{self.train:,} train, {self.held_out:,} are held out, {self.calibration:,} calibrate.",
+            f"{self.train:,} train, {self.held_out:,} are held out "
+            f"and {self.calibration:,} calibrate.",
             f"The VAE trained for {self.epochs:.1f} epochs, to a held-out ELBO of "
             f"{self.held_out_elbo:,.1f} nats.",
         ]
@@ -47,6 +48,10 @@ class Summary:
             )
         else:
             lines.append("There are no p-values until it is calibrated on images new to the VAE.")
+        return lines
+
+    def lines(self) -> list[str]:
+        lines = self.facts()
         if self.oddest:
             lines.append(f"The oddest of {self.examined:,} examined; check that they are normal:")
             lines += [f"{score:10.1f}  {name}" for name, score in self.oddest]

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from .command import DATA_HELP, Parser, check_outputs, fit, printable, run
+from .command import DATA_HELP, Parser, check_outputs, fit, run
+from .report.text import printable
 
 
 def main() -> int:

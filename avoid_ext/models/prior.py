@@ -17,7 +17,8 @@ class LSTMPrior(nn.Module):
     def __init__(self, *, seed: int = 0) -> None:
         super().__init__()
         with torch.device("meta"):
-            self.lstm = nn.LSTM(1, 64, batch_first=True)
+            # The parameters alone, because torch.compile refuses to look inside an nn.LSTM.
+            self.lstm = nn.ParameterDict(nn.LSTM(1, 64).named_parameters())
             self.head = nn.Sequential(
                 nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2)
             )
@@ -26,8 +27,22 @@ class LSTMPrior(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, D] -> each coordinate's mean and log-variance, [B, D], through `nn.LSTM`."""
-        states, _ = self.lstm(functional.pad(z[:, :-1], (1, 0)).unsqueeze(2))
+        """[B, D] -> each coordinate's mean and log-variance, [B, D], in stock torch, for training."""
+        parts = list(self.lstm.values())
+        flat = nn.utils.parameters_to_vector(parts).split([part.numel() for part in parts])
+        weights = [piece.view_as(part) for piece, part in zip(flat, parts, strict=True)]
+        start = z.new_zeros(1, len(z), 64)
+        states, _, _ = torch.lstm(
+            functional.pad(z[:, :-1], (1, 0)).unsqueeze(2),
+            [start, start],
+            weights,  # in one buffer, as cuDNN wants them
+            has_biases=True,
+            num_layers=1,
+            dropout=0.0,
+            train=torch.is_grad_enabled(),
+            bidirectional=False,
+            batch_first=True,
+        )
         mean, logvar = self.head(states).unbind(2)
         return mean, logvar
 

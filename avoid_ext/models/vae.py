@@ -86,7 +86,7 @@ class VAE(nn.Module):
             self.head = nn.Conv2d(up[0], outputs, 1)
         initialise(self, seed)
         self._spread_components()
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Floats in [0, 1], [B, C, H, W] -> the posterior's mean and log-variance, each [B, D]."""

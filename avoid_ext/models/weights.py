@@ -16,8 +16,8 @@ def initialise(module: nn.Module, seed: int) -> None:
 
 
 def _fan_in(layer: nn.Module) -> float:
-    if isinstance(layer, nn.LSTM):
-        return layer.hidden_size
+    if isinstance(layer, nn.ParameterDict):  # an LSTM's
+        return int(layer["weight_hh_l0"].shape[1])
     if isinstance(layer, nn.ConvTranspose2d):
         return layer.in_channels * (layer.kernel_size[0] / layer.stride[0]) ** 2
     weight = layer.get_parameter("weight")

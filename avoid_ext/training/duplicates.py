@@ -61,15 +61,11 @@ def find_duplicates(sets: Sequence[Subset], generator: torch.Generator) -> Dupli
         distance = (thumbnails[pairs[0]] - thumbnails[pairs[1]]).norm(dim=1)
         links.append(pairs[:, distance <= (ratio * radius[pairs].amin(0)).clamp(min=certain)])
 
-    scene = connect(torch.cat(links, dim=1).numpy(), len(thumbnails))
+    ends = torch.cat(links, dim=1).numpy()
+    graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(thumbnails),) * 2)
+    scene = connected_components(graph, directed=False)[1].astype(np.intp)
     reach = (SAME_PICTURE * radius).clamp(min=2 * certain)
     return Duplicates(_originals(thumbnails.numpy(), scene, reach.numpy()), scene)
-
-
-def connect(pairs: NDArray[np.intp], count: int) -> NDArray[np.intp]:
-    """Labels the connected components of `count` items joined by `pairs` [2, links]."""
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(count, count))
-    return np.asarray(connected_components(graph, directed=False)[1], np.intp)
 
 
 def _thumbnail(images: Tensor) -> Tensor:

@@ -87,6 +87,7 @@ class Loop:
         self.outcome = Outcome()
         self.best = self._copy_weights()
         self.batches: tuple[Tensor, ...] = ()
+        self.settled = True  # False from a change of weights until the counters have caught up
 
     def run(self, budget: Budget, label: str, checkpoint: Checkpoint | None = None) -> Outcome:
         if checkpoint and checkpoint.found:
@@ -94,7 +95,8 @@ class Loop:
         try:
             self._train(budget, label, checkpoint)
         except KeyboardInterrupt:
-            self._save(checkpoint)
+            if self.settled:  # otherwise the last save is the latest state that holds together
+                self._save(checkpoint)
             raise
         self._save(checkpoint)
         self._check()
@@ -121,6 +123,7 @@ class Loop:
                 self._step(min((outcome.steps + 1) / WARM_UP_STEPS, 2 * (1 - done)))
                 if outcome.steps % interval == 0 and outcome.steps < budget.steps:
                     self._check()
+                self.settled = True
                 bar.update(task, completed=done, description=f"{label}, loss {outcome.loss:.1f}")
 
     def _step(self, schedule: float) -> None:
@@ -133,7 +136,9 @@ class Loop:
         with torch.enable_grad():
             generator = seeded(self.seed, 2, self.outcome.steps)
             self.batch_loss(self.batches[position], generator).backward()
-        if nn.utils.clip_grad_norm_(self.parameters, GRADIENT_NORM, foreach=True).isfinite():
+        norm = nn.utils.clip_grad_norm_(self.parameters, GRADIENT_NORM, foreach=True)
+        self.settled = False
+        if norm.isfinite():
             self.optimiser.step()
         self.outcome.steps += 1
         self.optimiser.zero_grad()
@@ -167,7 +172,7 @@ class Loop:
         for index, weight in enumerate(self.parameters):
             if f"{index}.exp_avg_sq" not in tensors:
                 continue
-            # Fused Adam walks a weight and its moments in memory order, so their strides must agree.
+            # Fused Adam walks a weight and its moments in memory order: the strides must agree.
             self.optimiser.state[weight] = {
                 "step": tensors[f"{index}.step"].to(weight.device),
                 "exp_avg": torch.empty_like(weight).copy_(tensors[f"{index}.exp_avg"]),

@@ -50,7 +50,7 @@ class Splits:
 def split_for_fitting(
     images: Subset, given: Subset | None, groups: ArrayLike | None, seed: int, *, seen: bool
 ) -> Splits:
-    """`given` holds the user's own calibration images. `seen`: the VAE may know `images` already."""
+    """`given` holds the user's calibration images. `seen`: the VAE may know `images` already."""
     grouping = group_images([images] if given is None else [images, given], groups, seed)
     own, extra = np.split(np.arange(len(grouping.group)), [len(images)])
     _check_enough(len(grouping.without_copies(own)), len(images))
@@ -79,7 +79,7 @@ def split_for_fitting(
 def split_for_calibration(
     images: Subset, groups: ArrayLike | None, seed: int, *, refit: bool
 ) -> Splits:
-    """Up to half of the images refit `joint`, if asked and if there are enough. The rest calibrate."""
+    """Up to half of the images refit `joint`, if asked and there are enough; the rest calibrate."""
     grouping = group_images([images], groups, seed)
     everything = np.arange(len(images))
     distinct = len(grouping.without_copies(everything))

@@ -45,8 +45,8 @@ class Describer(nn.Module):
 
 
 def local_costs(costs: Tensor) -> Tensor:
-    """[B, H, W] -> the same, averaged over the window around each pixel."""
-    return _window_means(functional.pad(costs[:, None], (WINDOW // 2,) * 4, mode="reflect")[:, 0])
+    """[B, H, W] -> the same, averaged over the window nearest to each pixel."""
+    return functional.pad(_window_means(costs)[:, None], (WINDOW // 2,) * 4, "replicate")[:, 0]
 
 
 def _window_means(costs: Tensor) -> Tensor:

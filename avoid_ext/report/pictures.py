@@ -1,0 +1,82 @@
+"""The most unusual images, each beside its heat map, as pictures that a page can embed."""
+
+import base64
+import io
+import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from matplotlib import colormaps
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..data import MAX_SIDE, Preprocessing, read_images
+from ..detector import Detector
+from .tally import Tally, Unusual
+
+COOL, HOT = 1.5, 6.0  # the map values at which the overlay begins, and is at its strongest
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    score: float
+    p_value: float
+    flagged: bool
+    reason: str
+    picture: str
+    heat_map: str
+
+
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def cards(detector: Detector, tally: Tally) -> list[Card]:
+    if not tally.unusual:
+        return []
+    explanation = detector.explain(torch.stack([image.pixels for image in tally.unusual]))
+    scores = np.array([image.score for image in tally.unusual], np.float32)
+    p_values = tally.calibration.p_values(tally.method, scores)
+    results = []
+    for index, image in enumerate(tally.unusual):
+        picture = _picture(image, detector.preprocessing)
+        results.append(
+            Card(
+                image.name,
+                image.score,
+                p_values[index],
+                image.score < tally.threshold,
+                explanation.reasons[index],
+                _embed(picture),
+                _embed(_overlay(picture, explanation.maps[index])),
+            )
+        )
+    return results
+
+
+def _picture(image: Unusual, shape: Preprocessing) -> Image.Image:
+    """From the file if there still is one, since the model's own copy is a thumbnail."""
+    scale = MAX_SIDE // max(shape.height, shape.width)
+    larger = replace(shape, channels=3, height=scale * shape.height, width=scale * shape.width)
+    pixels = image.pixels.expand(3, -1, -1)
+    if os.path.isfile(image.name):
+        with suppress(ValueError, OSError):
+            pixels = read_images(image.name, larger)[0]
+    picture = Image.fromarray(pixels.permute(1, 2, 0).contiguous().numpy())
+    return picture.resize((larger.width, larger.height), Image.Resampling.NEAREST)
+
+
+def _overlay(picture: Image.Image, heat: NDArray[np.float32]) -> Image.Image:
+    large = np.asarray(Image.fromarray(heat).resize(picture.size, Image.Resampling.BILINEAR))
+    strength = ((large - COOL) / (HOT - COOL)).clip(0, 1)
+    colours = colormaps["autumn_r"](strength, alpha=0.8 * np.sqrt(strength), bytes=True)
+    return Image.alpha_composite(picture.convert("L").convert("RGBA"), Image.fromarray(colours))
+
+
+def _embed(picture: Image.Image) -> str:
+    file = io.BytesIO()
+    picture.convert("RGB").save(file, "JPEG", quality=90)
+    return data_url(file.getvalue(), "jpeg")

@@ -1,0 +1,136 @@
+"""The report's charts. Each function returns a picture that a page can embed."""
+
+import io
+from collections.abc import Iterator
+from itertools import cycle
+from pathlib import PurePath
+
+import numpy as np
+import torch
+from matplotlib import color_sequences
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.typing import ColorType
+from sklearn.manifold import TSNE
+
+from avoid_kernels.twins import rank_errors
+
+from .. import ops
+from ..metrics import roc
+from ..models import encode
+from ..scorers.base import in_chunks
+from .evaluation import NORMAL, Evaluation
+from .pictures import data_url
+from .tally import Tally
+from .text import printable
+
+NORMAL_COLOUR, ALARM_COLOUR = "#4c78a8", "#d1495b"
+CURVE_IMAGES, EMBEDDED_IMAGES = 500, 1500  # of each set, and of all together
+
+
+def distribution(tally: Tally) -> str:
+    figure, (axes,) = _panels(1, 1, 9.6, 2.4)
+    normal = 100 * tally.bin(tally.normal) / len(tally.normal)
+    axes.stairs(
+        normal, tally.edges, fill=True, color=NORMAL_COLOUR, alpha=0.4, label="normal images"
+    )
+    scored = 100 * tally.histogram / max(tally.scored, 1)
+    axes.stairs(scored, tally.edges, color="#222222", linewidth=1.5, label="scored images")
+    axes.axvline(tally.threshold, color=ALARM_COLOUR, linestyle="--", label="flagged to the left")
+    axes.set(
+        xlabel=f"{tally.method} score (the first bar holds all lower ones)", ylabel="% of images"
+    )
+    axes.legend(frameon=False)
+    return _embed(figure)
+
+
+def roc_curves(evaluation: Evaluation) -> str:
+    figure, panels = _grid(len(evaluation.outliers))
+    for axes, name in zip(panels, evaluation.outliers, strict=True):
+        for method, scores in evaluation.scores[name].items():
+            axes.plot(*roc(evaluation.scores[NORMAL][method], scores), label=method)
+        axes.set(title=_label(name), xlabel="normal images flagged", ylabel="outliers flagged")
+    figure.legend(
+        *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False
+    )
+    return _embed(figure)
+
+
+def densities(evaluation: Evaluation) -> str:
+    figure, panels = _grid(len(evaluation.thresholds))
+    for axes, (method, threshold) in zip(panels, evaluation.thresholds.items(), strict=True):
+        low, high = np.quantile(evaluation.scores[NORMAL][method].astype(float), [0.01, 0.99])
+        span = max(high - low, 1.0)
+        edges = np.linspace(low - 2 * span, high + span, 70)
+        for name, colour in _sets(evaluation):
+            scores = evaluation.scores[name][method].astype(float).clip(edges[0], edges[-1])
+            shares = 100 * np.histogram(scores, edges)[0] / len(scores)
+            axes.stairs(shares, edges, color=colour, fill=name == NORMAL, alpha=0.8)
+        axes.axvline(threshold, color="#222222", linestyle="--", linewidth=1)
+        axes.set(title=method, ylabel="% of images", ylim=(0, 25))
+    _legend(figure, evaluation)
+    return _embed(figure)
+
+
+@torch.no_grad()
+def ranks_and_latents(evaluation: Evaluation) -> str:
+    """The paper's Fig. 4 and Fig. 3."""
+    figure, (ranks, latents) = _panels(1, 2, 9.6, 4.4)
+    detector = evaluation.detector
+    vae = detector.scorer("elbo").get_submodule("vae")
+    means = []
+    for name, colour in _sets(evaluation):
+        images = evaluation.images[name][:CURVE_IMAGES]
+        errors = rank_errors(ops.singular_values(images), images[0, 0].numel()).mean(0)
+        ranks.plot(range(1, len(errors) + 1), errors, color=colour)
+        some = images[: max(1, EMBEDDED_IMAGES // len(evaluation.images))].to(detector.device)
+        means.append(in_chunks(lambda chunk: encode(vae, chunk)[0], some).cpu().nan_to_num())
+    ranks.set(title="Error left at each rank", xlabel="rank", ylabel="mean RMS error, grey levels")
+
+    points = torch.cat(means).numpy()
+    embedding = TSNE(perplexity=min(30, len(points) / 3), init="random", random_state=0)
+    places = torch.from_numpy(embedding.fit_transform(points)).split([len(part) for part in means])
+    for (_, colour), part in zip(_sets(evaluation), places, strict=True):
+        latents.scatter(part[:, 0], part[:, 1], s=6, color=colour, linewidths=0)
+    latents.set(title="t-SNE of the posterior means", xticks=[], yticks=[])
+    _legend(figure, evaluation)
+    return _embed(figure)
+
+
+def _sets(evaluation: Evaluation) -> Iterator[tuple[str, ColorType]]:
+    return zip(evaluation.images, cycle(color_sequences["tab10"]))
+
+
+def _label(name: str) -> str:
+    """Between two dollar signs, matplotlib would read a name as a formula."""
+    short = PurePath(name).name or name
+    return "normal" if name == NORMAL else printable(short).replace("$", r"\$")
+
+
+def _legend(figure: Figure, evaluation: Evaluation) -> None:
+    handles = [figure.axes[0].plot([], [], color=colour)[0] for _, colour in _sets(evaluation)]
+    labels = [_label(name) for name in evaluation.images]
+    figure.legend(handles, labels, loc="outside upper center", ncols=5, frameon=False)
+
+
+def _grid(count: int) -> tuple[Figure, list[Axes]]:
+    columns = min(count, 2 if count == 4 else 3)
+    rows = -(-count // columns)
+    figure, panels = _panels(rows, columns, 9.6, 0.5 + 2.7 * rows)
+    for spare in panels[count:]:
+        spare.remove()
+    return figure, panels[:count]
+
+
+def _panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    figure = Figure((width, height), layout="constrained")
+    panels = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for axes in panels:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, panels
+
+
+def _embed(figure: Figure) -> str:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=160)
+    return data_url(file.getvalue(), "png")

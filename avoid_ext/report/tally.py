@@ -1,0 +1,85 @@
+"""What a stream of scores adds up to, in memory that does not grow with it."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import kolmogorov
+from torch import Tensor
+
+from ..conformal import Calibration, Scores
+from ..data import Batch
+
+KEPT = 24  # of the most unusual images, and of the unreadable ones
+DRIFT_LEVEL = 0.01
+BINS = 60
+
+
+@dataclass(frozen=True)
+class Unusual:
+    score: float
+    name: str
+    pixels: Tensor
+
+
+class Tally:
+    def __init__(self, calibration: Calibration, method: str, alpha: float) -> None:
+        self.calibration, self.method, self.alpha = calibration, method, alpha
+        self.threshold = calibration.threshold(method, alpha)
+        self.normal = calibration.scores[method]
+        self.scored = self.flagged = self.unreadable = 0
+        self.unusual: list[Unusual] = []
+        self.errors: list[tuple[str, str]] = []
+        self.ranks = np.zeros(len(self.normal) + 1, np.int64)
+        low, high = np.quantile(self.normal.astype(float), [0.02, 1])
+        span = max(high - low, 1.0)
+        self.edges = np.linspace(low - 1.5 * span, high + 0.1 * span, BINS + 1)
+        self.histogram = np.zeros(BINS, np.int64)
+
+    def add(self, batch: Batch, scores: Scores) -> None:
+        self.scored += len(scores)
+        self.flagged += int((scores < self.threshold).sum())
+        self.unreadable += len(batch.errors)
+        self.errors += [(batch.names[place], why) for place, why in batch.errors.items()]
+        del self.errors[KEPT:]
+        np.add.at(self.ranks, np.searchsorted(self.normal, scores), 1)
+        self.histogram += self.bin(scores)
+
+        places = [place for place in range(len(batch.names)) if place not in batch.errors]
+        for row in scores.argsort(kind="stable")[:KEPT]:
+            name = batch.names[places[row]]
+            self.unusual.append(Unusual(float(scores[row]), name, batch.pixels[row].clone()))
+        self.unusual = sorted(self.unusual, key=lambda image: image.score)[:KEPT]
+
+    def bin(self, scores: Scores) -> np.ndarray:
+        """The end bins take all that lies beyond them."""
+        return np.histogram(scores.astype(float).clip(*self.edges[[0, -1]]), self.edges)[0]
+
+    def drift_p_value(self) -> float:
+        """Kolmogorov-Smirnov, of the scores against the calibration scores.
+
+        That asks whether the p-values are uniform. They share one calibration set, whose own
+        chance a one-sample test would mistake for drift once the stream is long.
+        """
+        normal = np.searchsorted(self.normal, self.normal, side="right") / len(self.normal)
+        gap = np.abs(self.ranks.cumsum()[:-1] / self.scored - normal).max()
+        return float(kolmogorov(gap / math.sqrt(1 / self.scored + 1 / self.calibration.groups)))
+
+    def lines(self) -> list[str]:
+        lines = ["No image was scored."]
+        if self.scored:
+            chance = self.scored * self.calibration.false_alarm_rate(self.alpha)
+            drift = self.drift_p_value()
+            evidence = f"p = {drift:.2g}" if drift >= 1e-6 else "p < 1e-6"
+            lines = [
+                f"Flagged {self.flagged:,} of {self.scored:,} images "
+                f"({self.flagged / self.scored:.1%}) at alpha={self.alpha:g}; "
+                f"chance alone would flag about {chance:,.1f}.",
+                f"The set as a whole has drifted from the normal images ({evidence}). If these are "
+                "normal images from a changed source, calibrate the model on some of them."
+                if drift < DRIFT_LEVEL
+                else f"The set as a whole shows no drift from the normal images ({evidence}).",
+            ]
+        if self.unreadable:
+            lines.append(f"Could not read {self.unreadable:,}; the error column says why.")
+        return lines

@@ -1,0 +1,1 @@
+"""Latency benchmarks for pytest, and in `quality` the detection experiments."""

@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+from dataclasses import asdict
+
+import numpy as np
+import pytest
+
+from avoid_ext.methods import METHODS
+from avoid_ext.metrics import measure
+from avoid_kernels import library, self_check
+
+
+@pytest.fixture
+def normal(clothes, tmp_path):
+    np.savez(tmp_path / "normal.npz", images=clothes[1][:60, 0])
+    return tmp_path / "normal.npz"
+
+
+def test_the_embedded_example(command, tmp_path):
+    flags = ["--epochs", "1", "--size", "14", "--method", "joint", "elbo"]
+    status, out, _ = command("evaluate", *flags, "--json", tmp_path / "out.json")
+    results = json.loads((tmp_path / "out.json").read_text())["results"]
+    auroc = {(row["ood"], row["method"]): row["auroc"] for row in results}
+    assert status == 0
+    assert "The positive class is out-of-distribution" in out
+    assert {name for name, _ in auroc} == {"digits", "upside down", "noise", "constant"}
+    assert auroc["digits", "elbo"] < 50
+    assert auroc["digits", "joint"] > 95
+
+
+def test_a_saved_model_on_given_outliers(command, detector, model_file, normal, digits, tmp_path):
+    odd, record = tmp_path / "[bold]$x^$.npy", tmp_path / "out.json"
+    np.save(odd, digits[:30])
+    flags = ["--id", normal, "--ood", odd, "--json", record, "--report", tmp_path / "out.html"]
+    status, out, _ = command("evaluate", "--model", model_file, "--device", "cpu", *flags)
+    saved = json.loads(record.read_text())
+    assert status == 0
+    assert saved["settings"]["alpha"] == 0.05
+    for method, row in zip(METHODS, saved["results"], strict=True):
+        metrics = measure(*(detector.score_samples(images, method) for images in (normal, odd)))
+        assert row == {"ood": str(odd), "method": method, **asdict(metrics)}
+        flagged = [100 * detector.is_ood(images, method=method).mean() for images in (odd, normal)]
+        cells = [str(odd), method, *(f"{x:.1f}" for x in (*asdict(metrics).values(), *flagged))]
+        assert cells in [line.split() for line in out.splitlines()]
+    assert (tmp_path / "out.html").read_text().count('class="chart"') == 3 + 2
+
+
+def test_outliers_are_made_when_none_are_given(command, model_file, normal):
+    status, out, _ = command("evaluate", "--model", model_file, "--id", normal, "--method", "joint")
+    assert status == 0
+    for fault in ("blurred", "noisy", "JPEG 50", "upside down", "constant", "pasted patch"):
+        assert fault in out
+    assert "swapped channels" not in out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--train {normal}", "--id is needed"),
+        ("--id {normal}", "--train or --model is needed"),
+        ("--model m --id {normal} --epochs 3", "--epochs is for fitting"),
+        ("--train {normal} --id {normal} --ood missing.npz", "missing.npz"),
+        ("--alpha 5", "between 0 and 1"),
+    ],
+)
+def test_a_mistake_gets_one_line(command, normal, arguments, message):
+    status, _, err = command(
+        "evaluate", *(word.format(normal=normal) for word in arguments.split())
+    )
+    assert (status, err.count("\n")) == (2, 1)
+    assert message in err
+
+
+def test_info_checks_every_kernel_and_can_fail(command, monkeypatch):
+    status, out, _ = command("info")
+    assert status == 0
+    assert out.count(" ok\n") >= 5 * len(library.instruction_sets())
+
+    right = self_check.singular_values
+    monkeypatch.setattr(self_check, "singular_values", lambda images: 1.001 * right(images))
+    status, out, _ = command("info")
+    assert status == 1
+    assert ["singular_values", "WRONG"] in [line.split() for line in out.splitlines()]
+
+
+@pytest.mark.parametrize("name", ["evaluate", "train", "score", "info"])
+def test_help_does_not_wait_for_torch(name):
+    arguments = [sys.executable, "-X", "importtime", "-m", f"avoid_ext.{name}", "--help"]
+    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert result.stdout.startswith(f"usage: python -m avoid_ext.{name}")
+    assert "torch" not in result.stderr

@@ -1,0 +1,100 @@
+from copy import deepcopy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from avoid_ext import Detector
+from avoid_ext.methods import METHODS
+from avoid_ext.metrics import measure
+
+
+class Bernoulli(nn.Module):
+    def __init__(self, latent=12, axes=()):
+        super().__init__()
+        self.encoder = nn.Sequential(nn.Flatten(), nn.Dropout(0.1), nn.Linear(784, 2 * latent))
+        self.decoder = nn.Sequential(nn.Linear(latent, 784), nn.Unflatten(1, (1, 28, 28)))
+        self.axes = axes
+
+    def encode(self, images):
+        return self.encoder(images).chunk(2, dim=1)
+
+    def log_likelihood(self, z, images):
+        costs = functional.binary_cross_entropy_with_logits(
+            self.decoder(z), images, reduction="none"
+        )
+        return -costs.sum(self.axes) if self.axes else -costs
+
+
+@pytest.fixture(scope="module")
+def trained(clothes):
+    torch.manual_seed(0)
+    detector = Detector(device="cpu", vae=Bernoulli()).fit(clothes[0][:1000], epochs=15)
+    return detector.scorer("elbo").vae.train().requires_grad_()
+
+
+@pytest.mark.parametrize("axes", [(), (1,), (1, 2, 3)])
+def test_a_trained_vae_is_used_as_it_is(trained, clothes, digits, tmp_path, axes):
+    mine = deepcopy(trained)
+    mine.axes = axes
+    detector = Detector(device="cpu", vae=mine)
+    detector.fit(clothes[0][:600], epochs=0, calibration=clothes[0][2000:2100])
+    assert mine.training
+    assert all(weight.requires_grad for weight in mine.parameters())
+    assert all(map(torch.equal, detector.scorer("elbo").vae.parameters(), trained.parameters()))
+    assert measure(*map(detector.score_samples, (clothes[1][:300], digits))).auroc > 98
+    assert detector.is_ood(digits).mean() > 0.9
+
+    detector.save(tmp_path / "model")
+    loaded = Detector.load(tmp_path / "model", device="cpu", vae=Bernoulli(axes=axes))
+    for method in METHODS:
+        assert (
+            loaded.score_samples(digits, method) == detector.score_samples(digits, method)
+        ).all()
+
+
+def test_p_values_need_images_that_the_vae_has_not_seen(trained, clothes, tmp_path):
+    path, images = tmp_path / "model", clothes[1][:200]
+    Detector(vae=trained).fit(clothes[0][:200], epochs=0).save(path)
+    detector = Detector.load(path, vae=Bernoulli())
+    with pytest.raises(ValueError, match=r"calibration=\) or to calibrate"):
+        detector.p_values(images)
+    assert detector.calibrate(clothes[0][2000:2300]).is_ood(images).mean() < 0.15
+
+    with pytest.raises(ValueError, match=r"vae=Bernoulli\(\)"):
+        Detector.load(path)
+    other = Bernoulli(latent=5)
+    bias = other.decoder[0].bias.clone()
+    with pytest.raises(ValueError, match="does not match the saved Bernoulli"):
+        Detector.load(path, vae=other)
+    assert torch.equal(other.decoder[0].bias, bias)
+
+
+def test_dropout_neither_reads_nor_moves_the_callers_generator(clothes):
+    mine, scores = Bernoulli(), []
+    for seed in (1, 2):
+        state = torch.manual_seed(seed).get_state()
+        detector = Detector(device="cpu", vae=mine).fit(clothes[0][:150], epochs=2)
+        assert torch.equal(torch.get_rng_state(), state)
+        scores.append(detector.score_samples(clothes[1][:5]).tolist())
+    assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize(
+    ("methods", "message"),
+    [
+        ({"encode": lambda self, x: x.flatten(1)}, r"must return \(mean, logvar\)"),
+        ({"encode": lambda self, x: self.encoder(x[..., 1:])}, "set size="),
+        ({"log_likelihood": lambda self, z, x: x.sum()}, r"must return \[B\]"),
+        ({"log_likelihood": lambda self, z, x: (-x).log()}, "NaN or infinity"),
+    ],
+)
+def test_a_vae_that_breaks_the_protocol(clothes, methods, message):
+    with pytest.raises(ValueError, match=message):
+        Detector(vae=type("Broken", (Bernoulli,), methods)()).fit(clothes[0][:120], epochs=0)
+
+
+def test_a_module_that_is_no_vae(clothes):
+    with pytest.raises(TypeError, match=r"encode\(images\), got Linear"):
+        Detector(vae=nn.Linear(1, 1)).fit(clothes[0][:120], epochs=0)
