@@ -27,7 +27,7 @@ class LSTMPrior(nn.Module):
             nn.init.zeros_(parameter)
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """[B, D] -> each coordinate's mean and log-variance, [B, D], in stock torch, for training."""
+        """[B, D] -> each coordinate's mean and log-variance [B, D]; stock torch, for training."""
         parts = list(self.lstm.values())
         flat = nn.utils.parameters_to_vector(parts).split([part.numel() for part in parts])
         weights = [piece.view_as(part) for piece, part in zip(flat, parts, strict=True)]

@@ -108,7 +108,7 @@ class Loop:
         outcome = self.outcome
         interval = max(steps_per_epoch(self.count), FEWEST_STEPS_BETWEEN_CHECKS)
         started = time.monotonic() - outcome.seconds
-        if not outcome.steps:
+        if outcome.loss == math.inf:
             self._check()
         self.module.train()
         with progress_bar() as bar:

@@ -115,7 +115,7 @@ def test_a_long_normal_stream_is_not_drift(clothes):
         ("{model} images -o old.csv --alpha 0.0001", "at least 9999 calibration images"),
         ("{model} images -o {model}", "uses that file already"),
         ("{model} images -o old.csv --report no/report.html", "cannot write no/report.html"),
-        ("{model} images -o images", "it is a folder"),
+        ("{model} images -o empty", "it is a folder"),
         ("{model} images -o /dev/full", "No space left"),
         ("{model} images --device gpu", "cpu, cuda or cuda:N"),
     ],
