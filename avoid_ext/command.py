@@ -55,6 +55,12 @@ class Parser(argparse.ArgumentParser):
         )
         add("--size", type=_size, metavar="N|HxW", help="the model's size (default: at most 64)")
         add("--n-id", "--n_id", type=int, help="DEC's reference rank (default: 5/8 of a side)")
+        add(
+            "--deduplicate",
+            action=argparse.BooleanOptionalAction,
+            default=True,
+            help="keep near-copies on one side of every split (default: yes)",
+        )
         add("--seed", type=int, default=0, help="default: %(default)s")
 
 
@@ -70,6 +76,8 @@ def fit(options: argparse.Namespace, data: "Images", checkpoint: Path | None = N
     from .detector import Detector
     from .training import Groups
 
+    if options.epochs == 0:
+        raise ValueError("--epochs must be 1 or more")
     groups: Groups = None
     if options.groups == "folders":
         groups = os.path.dirname
@@ -77,7 +85,11 @@ def fit(options: argparse.Namespace, data: "Images", checkpoint: Path | None = N
         lines = Path(options.groups).read_text(encoding="utf-8-sig").splitlines()
         groups = [line.strip() for line in lines if line.strip()]
     detector = Detector(
-        size=options.size, seed=options.seed, device=options.device, n_id=options.n_id
+        size=options.size,
+        seed=options.seed,
+        device=options.device,
+        n_id=options.n_id,
+        deduplicate=options.deduplicate,
     )
     return detector.fit(
         named_or_path(data, train=True) if isinstance(data, str) else data,
@@ -99,8 +111,8 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | 
             raise ValueError(f"cannot write {output}: it is a folder")
         taken.append(output.resolve())
         try:
-            if output.exists():
-                os.close(os.open(output, os.O_WRONLY | os.O_NONBLOCK))
+            if output.is_file():
+                os.close(os.open(output, os.O_WRONLY))
             if output.is_file() or not output.exists():
                 with TemporaryFile(dir=output.resolve().parent, buffering=0) as probe:
                     probe.write(b"\0")

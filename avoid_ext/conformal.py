@@ -44,7 +44,7 @@ class Calibration:
             raise ValueError(
                 f"alpha={alpha:g} needs at least {math.ceil(1 / alpha) - 1} calibration images, "
                 f"and this detector has {len(self)}, enough for alpha >= 1/{len(self) + 1}; "
-                "give more with calibration= when fitting, or to calibrate(images, refit=False)"
+                "fit with calibration= (--calibration), or call calibrate(images, refit=False)"
             )
         return int(np.count_nonzero(np.arange(1, len(self) + 1) / (len(self) + 1) <= alpha))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from typing import TYPE_CHECKING, Self
 
@@ -46,6 +46,7 @@ class Detector:
         device: by default a GPU if the kernels run on one, else the CPU.
         n_id: DEC's reference rank; by default 5/8 of the short side.
         vae: your own VAE (see `avoid_ext.models.protocol`). The detector works on a copy.
+        deduplicate: keep copies and near-copies of an image on one side of every split.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Detector:
         device: Device = None,
         n_id: int | None = None,
         vae: nn.Module | None = None,
+        deduplicate: bool = True,
     ) -> None:
         if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
             raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, got {seed!r}")
@@ -68,6 +70,7 @@ class Detector:
         self.vae: nn.Module | None = vae
         self.n_id: int | None = None if n_id is None else int(n_id)
         self.device: torch.device = choose_device(device)
+        self.deduplicate: bool = deduplicate
         self._model: Model | None = None
 
     def fit(
@@ -99,8 +102,10 @@ class Detector:
         from .training.plan import Plan
 
         plan = Plan(minutes, epochs, started)
-        settings = Settings(self.size, self.seed, self.device, self.n_id, self.vae)
-        with self._fitting():
+        settings = Settings(
+            self.size, self.seed, self.device, self.n_id, self.vae, self.deduplicate
+        )
+        with self._shielded():
             self._model = fit_model(settings, plan, images, calibration, groups, checkpoint)
         return self
 
@@ -113,8 +118,10 @@ class Detector:
         """
         from .training.calibration import recalibrate
 
-        with self._fitting():
-            self._model = recalibrate(self._fitted(), images, groups, refit=refit)
+        with self._shielded():
+            self._model = recalibrate(
+                self._fitted(), images, groups, refit=refit, deduplicate=self.deduplicate
+            )
         return self
 
     def score_samples(self, images: Images, method: str = DEFAULT_METHOD) -> NDArray[np.float32]:
@@ -172,7 +179,8 @@ class Detector:
     def load(cls, path: StrPath, *, device: Device = None, vae: nn.Module | None = None) -> Self:
         """`vae` is needed if the detector was fitted with your own; its weights are overwritten."""
         detector = cls(device=device, vae=vae)
-        detector._model = model = load_model(path, detector.device, vae)
+        with detector._shielded():
+            detector._model = model = load_model(path, detector.device, vae)
         detector.size = model.preprocessing.height, model.preprocessing.width
         detector.seed, detector.n_id = model.seed, model.suite.complexity.n_id
         return detector
@@ -183,9 +191,11 @@ class Detector:
         return self._model
 
     @contextmanager
-    def _fitting(self) -> Iterator[None]:
-        """Shields a fit from the caller's inference mode and autocast."""
-        with torch.inference_mode(False), scoring(self.device):
+    def _shielded(self) -> Iterator[None]:
+        """From the caller's inference mode, autocast and default device."""
+        usual = torch.get_default_device().type == "cpu"  # a device context slows every op
+        placement = nullcontext() if usual else torch.device("cpu")
+        with torch.inference_mode(False), scoring(self.device), placement:
             yield
 
     def _score(self, model: Model, images: Images, method: str) -> NDArray[np.float32]:

@@ -5,6 +5,7 @@ With no arguments, it fits the embedded example: clothes from Fashion-MNIST.
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,8 +14,7 @@ from .files import write_atomically
 from .methods import METHODS
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
+    from .data import Batch, Images, Preprocessing
     from .detector import Detector
 
 EXAMPLE_MINUTES = 0.75
@@ -51,41 +51,48 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def prepare_example(options: argparse.Namespace) -> "tuple[Detector, Tensor, dict[str, Tensor]]":
+def prepare_example(options: argparse.Namespace) -> "tuple[Detector, Batch, dict[str, Batch]]":
     from . import example
-    from .data import read_images
 
     if options.minutes is None and options.epochs is None:
         options.minutes = EXAMPLE_MINUTES
     train, test = example.clothes()
     detector = fit(options, train)
-    outliers = {
-        name: read_images(images, detector.preprocessing)
-        for name, images in example.outliers(test).items()
-    }
-    return detector, read_images(test, detector.preprocessing), outliers
+    shape = detector.preprocessing
+    outliers = {name: read(name, images, shape) for name, images in example.outliers(test).items()}
+    return detector, read("clothes", test, shape), outliers
 
 
-def prepare(options: argparse.Namespace) -> "tuple[Detector, Tensor, dict[str, Tensor]]":
-    from .data import MIN_SIDE, Preprocessing, named_or_path, read_images
+def prepare(options: argparse.Namespace) -> "tuple[Detector, Batch, dict[str, Batch]]":
+    from .data import MIN_SIDE, Batch, Preprocessing, named_or_path
     from .detector import Detector
     from .faults import apply_fault, faults_for
 
     sources = {name: named_or_path(name, train=False) for name in [options.id, *options.ood]}
-    for name, source in sources.items():  # an unreadable test image must not cost a whole fit
-        if options.train and not len(read_images(source, Preprocessing(1, MIN_SIDE, MIN_SIDE))):
-            raise ValueError(f"{name} holds no images")
     if options.model:
         detector = Detector.load(options.model, device=options.device)
     else:
+        for name, source in sources.items():  # an unreadable test image must not cost a whole fit
+            read(name, source, Preprocessing(1, MIN_SIDE, MIN_SIDE))
         detector = fit(options, options.train)
 
-    images = {name: read_images(source, detector.preprocessing) for name, source in sources.items()}
-    normal = images[options.id]
+    sets = {name: read(name, source, detector.preprocessing) for name, source in sources.items()}
+    normal = sets[options.id]
     if options.ood:
-        return detector, normal, {name: images[name] for name in options.ood}
-    some = normal[:: 1 + (len(normal) - 1) // MOST_MADE_OUTLIERS]
-    return detector, normal, {name: apply_fault(name, some) for name in faults_for(normal)}
+        return detector, normal, {name: sets[name] for name in options.ood}
+    step = 1 + (len(normal.pixels) - 1) // MOST_MADE_OUTLIERS
+    some, names = normal.pixels[::step], list(normal.names)[::step]
+    made = {name: Batch(apply_fault(name, some), names, {}) for name in faults_for(some)}
+    return detector, normal, made
+
+
+def read(name: str, images: "Images", preprocessing: "Preprocessing") -> "Batch":
+    from .data import Batch, read_named
+
+    pixels, names = read_named(images, preprocessing)
+    if not len(pixels):
+        raise ValueError(f"{name} holds no images")
+    return Batch(pixels, names, {})
 
 
 def main() -> int:
@@ -97,7 +104,10 @@ def main() -> int:
     from .report.table import print_evaluation
 
     detector, normal, outliers = prepare(options) if options.id else prepare_example(options)
-    evaluation = Evaluation.run(detector, normal, outliers, options.method, options.alpha)
+    alpha = max(options.alpha, detector.calibration.smallest_alpha)
+    if alpha > options.alpha:  # not an error, which would throw away the fit and every other figure
+        print(f"Too few calibration images for that alpha; using {alpha:g}.", file=sys.stderr)
+    evaluation = Evaluation.run(detector, normal, outliers, options.method, alpha)
     print_evaluation(evaluation)
     if options.json:
         record = {**evaluation.record(), "settings": vars(options)}

@@ -9,6 +9,9 @@ StrPath = str | os.PathLike[str]
 
 def write_atomically(path: StrPath, content: bytes) -> None:
     """Writes beside `path`, waits for the disk, and only then renames."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or a device must stay one
+        Path(path).write_bytes(content)
+        return
     target = Path(path).resolve()
     partial = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:

@@ -1,7 +1,6 @@
 """Everything that a fitted detector holds, and the file that stores it."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -12,7 +11,7 @@ from .conformal import Calibration
 from .data import Preprocessing
 from .files import StrPath
 from .methods import METHODS
-from .models import VAE, Architecture, LSTMPrior
+from .models import VAE, Architecture, LSTMPrior, private_copy
 from .scorers import Complexity
 from .scorers.joint import KINDS, Describer, Normality
 from .scorers.suite import Suite
@@ -22,10 +21,13 @@ from .tensor_file import read_tensors, write_tensors
 
 @dataclass(frozen=True)
 class Model:
+    """`known` holds fingerprints of images that the "vae" and "joint" were fitted to."""
+
     preprocessing: Preprocessing
     suite: Suite
     calibration: Calibration | None
     summary: Summary
+    known: dict[str, Tensor]
     seed: int
 
 
@@ -36,6 +38,7 @@ def save_model(model: Model, path: StrPath) -> None:
         "vae": suite.vae.state_dict(),
         "prior": suite.prior.state_dict(),
         "normality": suite.joint.normality.state_dict(),
+        "known": model.known,
         "calibration": {name: torch.from_numpy(values) for name, values in scores.items()},
     }
     tensors = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
@@ -47,7 +50,6 @@ def save_model(model: Model, path: StrPath) -> None:
         "vae": type(suite.vae).__name__,
         "architecture": asdict(suite.vae.architecture) if type(suite.vae) is VAE else None,
         "complexity": asdict(suite.complexity),
-        "calibration_groups": calibration.groups if calibration else 0,
         "summary": asdict(replace(model.summary, oddest=())),
         "seed": model.seed,
     }
@@ -58,6 +60,8 @@ def load_model(path: StrPath, device: torch.device, vae: nn.Module | None) -> Mo
     tensors, settings = read_tensors(path, "model")
     try:
         return _assemble(tensors, settings, device, vae)
+    except torch.OutOfMemoryError:
+        raise
     except (KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from error
 
@@ -93,19 +97,18 @@ def _assemble(
         Normality.from_state_dict(under("normality")),
         tensors["noise"].to(device),
     )
-    calibration = None
-    if settings["calibration_groups"]:
-        scores = {name: tensors[f"calibration.{name}"].numpy() for name in (*METHODS, *KINDS)}
-        calibration = Calibration(scores, settings["calibration_groups"])
     summary = Summary(**_with_tuples(settings["summary"]))
-    return Model(shape, suite, calibration, summary, settings["seed"])
+    calibration = None
+    if summary.calibration:
+        scores = {name: tensors[f"calibration.{name}"].numpy() for name in (*METHODS, *KINDS)}
+        calibration = Calibration(scores, summary.calibration_groups)
+    known = {part: tensors[f"known.{part}"] for part in ("vae", "joint")}
+    return Model(shape, suite, calibration, summary, known, settings["seed"])
 
 
 def _load_own_vae(vae: nn.Module, weights: dict[str, Tensor], saved_as: str) -> nn.Module:
     """Fills a copy first, because a failed load leaves a module half overwritten."""
-    if not isinstance(vae, nn.Module):
-        raise ValueError(f"vae must be an instance of {saved_as}, got {vae!r}")
-    private = deepcopy(vae)
+    private = private_copy(vae)
     try:
         private.load_state_dict(weights)
     except RuntimeError as error:

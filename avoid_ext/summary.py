@@ -10,6 +10,7 @@ class Summary:
     Attributes:
         images: how many were given; `duplicates` of them repeat an earlier one.
         train, held_out, calibration: the sizes of the splits.
+        calibration_groups: how many independent groups the calibration images form.
         epochs: the passes over `train` that the VAE made.
         held_out_elbo: the mean over `held_out`, in nats an image.
         smallest_alpha: the lowest that `is_ood` accepts; None without calibration images.
@@ -26,6 +27,7 @@ class Summary:
     calibration: int
     epochs: float
     held_out_elbo: float
+    calibration_groups: int = 0
     alpha: float | None = None
     smallest_alpha: float | None = None
     false_alarm_range: tuple[float, float] | None = None
@@ -40,12 +42,17 @@ class Summary:
             f"The VAE trained for {self.epochs:.1f} epochs, to a held-out ELBO of "
             f"{self.held_out_elbo:,.1f} nats.",
         ]
-        if self.false_alarm_range:
+        if self.alpha and self.false_alarm_range:
             low, high = self.false_alarm_range
             lines.append(
                 f"At alpha={self.alpha:.3g}, expect {low:.1%} to {high:.1%} of normal images to be "
                 f"flagged. The smallest usable alpha is 1/{self.calibration + 1}."
             )
+            if self.calibration_groups + 1 < 1 / self.alpha - 1e-9:
+                lines.append(
+                    f"The calibration images form only {self.calibration_groups} groups, too few "
+                    "to promise that rate: a new group that differs from them may be flagged whole."
+                )
         else:
             lines.append("There are no p-values until it is calibrated on images new to the VAE.")
         return lines

@@ -65,7 +65,10 @@ def test_calibrate_follows_a_change_of_camera(detector, clothes):
     elbo = detector.score_samples(fresh, "elbo")
     assert detector.is_ood(fresh).mean() > 0.8
 
-    detector.calibrate(camera(clothes[0][2000:2600]))
+    new = camera(clothes[0][2000:2600])
+    detector.calibrate(new)
+    with pytest.raises(ValueError, match="was fitted to"):
+        detector.calibrate(new, refit=False)
     assert detector.is_ood(fresh).mean() < 0.12
     assert detector.is_ood(fresh, method="avoid").mean() < 0.12
     assert detector.is_ood(clothes[1][:300]).mean() > 0.8
@@ -84,6 +87,10 @@ def test_a_failed_call_leaves_the_detector_as_it_was(detector, clothes):
     before = detector.p_values(clothes[1][:9])
     with pytest.raises(ValueError, match="no images"):
         detector.calibrate(clothes[1][:0])
+    with pytest.raises(ValueError, match=r"fitted to at least \d+ of these 200 images"):
+        detector.calibrate(clothes[0][:200])
+    with pytest.raises(ValueError, match="found 1 among 150"):
+        detector.calibrate(np.full((150, 28, 28), 255, np.uint8))
     with pytest.raises(ValueError, match="at least 100"):
         detector.fit(clothes[1][:20])
     assert (detector.p_values(clothes[1][:9]) == before).all()

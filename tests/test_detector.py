@@ -1,4 +1,5 @@
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +12,7 @@ from avoid_ext import Detector
 from avoid_ext.faults import apply_fault
 from avoid_ext.methods import METHODS
 from avoid_ext.metrics import measure
+from avoid_ext.models import VAE, Architecture
 
 
 @pytest.fixture(scope="module")
@@ -106,9 +108,32 @@ def test_the_same_seed_gives_the_same_file_and_touches_nothing(clothes, tmp_path
     first = fit(1)
     assert state() == before
     assert torch.equal(images, original)
-    with torch.inference_mode():
+    with torch.inference_mode(), torch.device("meta"):
         assert fit(1) == first
+        assert Detector.load(tmp_path / "model", device="cpu").size == (12, 12)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert fit(1) == first
+    finally:
+        torch.set_default_dtype(torch.float32)
     assert fit(2) != first
+
+
+@pytest.mark.parametrize("minutes", [1, 4])
+def test_minutes_bound_the_whole_fit(clothes, monkeypatch, minutes):
+    """On a clock that advances only with the images that the VAE decodes."""
+    now, decode = [0.0], VAE.decode
+
+    def slow_decode(self, z):
+        now[0] += len(z) * (0.009 if self.training else 0.003)
+        return decode(self, z)
+
+    monkeypatch.setattr(VAE, "decode", slow_decode)
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    vae = VAE(1, 8, 8, Architecture(latent=4, widths=(4, 4, 4)))
+    summary = Detector(device="cpu", vae=vae).fit(clothes[0], minutes=minutes).summary
+    assert 0.75 < now[0] / (60 * minutes) <= 1
+    assert summary.epochs * summary.train * 0.009 > 0.4 * 60 * minutes
 
 
 def test_no_images(detector):
@@ -124,7 +149,7 @@ def test_explain_points_at_a_spot_and_names_reasons(detector, clothes):
     explanation = detector.explain(spotted)
     rows, columns = np.unravel_index(explanation.maps.reshape(50, -1).argmax(1), (28, 28))
     assert ((abs(rows - 4) <= 2) & (abs(columns - 22) <= 2)).mean() > 0.8
-    assert np.median(explanation.p_values["spot"]) < 0.05
+    assert (explanation.maps[:, 4, 22] > detector.explain(images).maps[:, 4, 22]).all()
 
     for fault, reason in [("blurred", "smoother than normal"), ("noise", "rougher than normal")]:
         assert detector.explain(apply_fault(fault, images)).reasons.count(reason) > 25

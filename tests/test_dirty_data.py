@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
+from avoid_ext import Detector
 from avoid_ext.data import Preprocessing, read_images
 from avoid_ext.faults import apply_fault
 from avoid_ext.methods import METHODS
 from avoid_ext.metrics import measure
 from avoid_ext.training import Subset
+from avoid_ext.training.grouping import group_images, number_groups
 from avoid_ext.training.splits import split_for_fitting
 
 
@@ -18,8 +21,10 @@ def repeat(images, times, jitter):
 
 
 def split(images, groups=None, given=None, seen=False):
-    given = None if given is None else Subset.of(given)
-    return split_for_fitting(Subset.of(images), given, groups, 0, seen=seen)
+    sets = [Subset.of(part) for part in (images, given) if part is not None]
+    names = [[f"{side} {index}" for index in range(len(part))] for side, part in enumerate(sets)]
+    grouping = group_images(sets, number_groups(groups, images, *names), 0)
+    return split_for_fitting(sets[0], None if given is None else sets[1], grouping, 0, seen=seen)
 
 
 def sides(splits, labels):
@@ -64,8 +69,41 @@ def test_one_long_video_is_cut_into_runs():
     assert len(splits.calibration) > 50
 
 
-def test_pictures_of_one_product_are_distinct(clothes):
-    assert split(repeat(clothes[0][:1], 300, jitter=4)).duplicates == 0
+@pytest.mark.parametrize("products", [1, 3, 10])
+def test_pictures_of_a_few_products_are_distinct(clothes, products):
+    assert split(repeat(clothes[0][:products], 600 // products, jitter=4)).duplicates == 0
+
+
+@pytest.mark.parametrize("jitter", [0, 3])
+def test_a_picture_that_keeps_recurring_is_normal(quick, clothes, jitter):
+    def with_idle_frames(images):
+        idle = repeat(torch.full((1, 1, 28, 28), 90), len(images) // 2, jitter)
+        return torch.cat([images, idle])[torch.randperm(len(images) + len(idle))]
+
+    detector = quick(with_idle_frames(clothes[0][:600]))
+    assert detector.is_ood(with_idle_frames(clothes[1][:400])).mean() < 0.12
+
+
+def test_deduplication_can_be_turned_off(clothes):
+    images = repeat(clothes[0][:30], 10, jitter=1)
+    with pytest.raises(ValueError, match="deduplicate=False"):
+        Detector(size=8).fit(images, epochs=1)
+    assert Detector(size=8, deduplicate=False).fit(images, epochs=1).summary.calibration == 60
+
+
+def test_given_calibration_images_share_no_scene_or_group_with_training(clothes):
+    clips = panning(60, 20).unflatten(0, (60, 20))
+    splits = split(clips[:, :16].flatten(0, 1), given=clips[:10, 15:].flatten(0, 1))
+    assert min(*splits.train.indices, *splits.held_out.indices) == 10 * 16
+
+    splits = split(clothes[0][:300], lambda name: int(name[2:]) // 10, given=clothes[1][:50])
+    assert min(*splits.train.indices, *splits.held_out.indices) == 50
+    assert len(set(splits.calibration_groups)) == 5
+
+
+def test_groups_need_a_known_order(clothes):
+    with pytest.raises(ValueError, match="DataLoader that shuffles"):
+        Detector().fit(DataLoader(clothes[0][:120], shuffle=True), groups=np.arange(120))
 
 
 def test_users_groups_stay_on_one_side(clothes):
@@ -89,10 +127,13 @@ def test_copies_across_users_groups_neither_leak_nor_join_them_all(clothes, memb
 
 def test_groups_widen_the_false_alarm_range(quick, clothes):
     plain, grouped = (
-        quick(clothes[0][:600], groups=groups).summary.false_alarm_range
+        quick(clothes[0][:600], groups=groups).summary
         for groups in (None, lambda name: int(name) % 30)
     )
-    assert grouped[0] < plain[0] < 0.05 < plain[1] < grouped[1]
+    (low, high), (lower, higher) = plain.false_alarm_range, grouped.false_alarm_range
+    assert lower < low < 0.05 < high < higher
+    assert "too few to promise" in str(grouped)
+    assert "too few to promise" not in str(plain)
 
 
 def test_an_image_cannot_both_train_and_calibrate(clothes):
@@ -102,7 +143,7 @@ def test_an_image_cannot_both_train_and_calibrate(clothes):
     assert len(splits.calibration) == 100
     assert split(images, given=given, seen=True).calibration.indices.min() == 20
     for seen in (False, True):
-        with pytest.raises(ValueError, match="other images than those that are fitted"):
+        with pytest.raises(ValueError, match="other images and groups than those that are fitted"):
             split(images, given=images, seen=seen)
 
 

@@ -95,6 +95,23 @@ def test_a_vae_that_breaks_the_protocol(clothes, methods, message):
         Detector(vae=type("Broken", (Bernoulli,), methods)()).fit(clothes[0][:120], epochs=0)
 
 
+def test_a_float64_vae_that_keeps_its_last_activation(trained, clothes):
+    mine = deepcopy(trained).double()
+    mine.last = mine.encoder(clothes[0][:2].double())
+    scores = [
+        Detector(device="cpu", vae=vae)
+        .fit(clothes[0][:120], epochs=0)
+        .score_samples(clothes[1][:5])
+        for vae in (mine, trained)
+    ]
+    assert (scores[0] == scores[1]).all()
+
+
+def test_a_frozen_vae_cannot_be_trained(clothes):
+    with pytest.raises(ValueError, match="frozen; pass epochs=0"):
+        Detector(vae=Bernoulli().requires_grad_(False)).fit(clothes[0][:120], epochs=1)
+
+
 def test_a_module_that_is_no_vae(clothes):
     with pytest.raises(TypeError, match=r"encode\(images\), got Linear"):
         Detector(vae=nn.Linear(1, 1)).fit(clothes[0][:120], epochs=0)

@@ -47,6 +47,17 @@ def test_the_rate_falls_with_the_clock(monkeypatch):
     assert line.rates()[[30, 75, 98]].tolist() == pytest.approx([1, 0.5, 0.04], abs=1e-3)
 
 
+def test_the_checkpoint_is_saved_every_half_minute(monkeypatch, tmp_path):
+    line, saved = Line(), []
+    monkeypatch.setattr(time, "monotonic", lambda: float(len(line.path)))
+    checkpoint = Checkpoint(tmp_path / "checkpoint", {})
+    line.module.weight.register_hook(
+        lambda _: saved.append(Checkpoint(checkpoint.path, {}).found[1]["steps"])
+    )
+    line.loop.run(Budget(steps=100), "", checkpoint)
+    assert sorted(set(saved)) == [0, 30, 60, 90]
+
+
 def test_a_stall_ends_training_and_the_best_weights_are_kept():
     losses = itertools.chain([3.0, 2.0, 1.0], itertools.repeat(1.5))
     line = Line(held_out=lambda: next(losses))

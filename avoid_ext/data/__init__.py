@@ -1,6 +1,6 @@
 """The one image reader: files, arrays and data sets in, uint8 batches of the model's shape out."""
 
-from .batches import read_batches, read_images
+from .batches import read_batches, read_images, read_named
 from .layout import MAX_PIXELS
 from .named import named_or_path
 from .records import MAX_SIDE, MIN_SIDE, Batch, Images, Preprocessing, TrainingImages
@@ -17,5 +17,6 @@ __all__ = [
     "named_or_path",
     "read_batches",
     "read_images",
+    "read_named",
     "read_training",
 ]

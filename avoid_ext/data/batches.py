@@ -37,10 +37,16 @@ def read_batches(
 
 def read_images(images: Images, preprocessing: Preprocessing) -> torch.Tensor:
     """All the images, as uint8 [N, C, H, W]; it may share the memory of the caller's array."""
-    batches = [batch.pixels for batch in read_batches(images, preprocessing)]
-    if not batches:
-        return torch.empty((0, *_shape(preprocessing)), dtype=torch.uint8, device="cpu")
-    return batches[0] if len(batches) == 1 else torch.cat(batches)
+    return read_named(images, preprocessing)[0]
+
+
+def read_named(images: Images, preprocessing: Preprocessing) -> tuple[torch.Tensor, Sequence[str]]:
+    """`read_images`, and their names."""
+    batches = list(read_batches(images, preprocessing))
+    nothing = torch.empty((0, *_shape(preprocessing)), dtype=torch.uint8, device="cpu")
+    pixels = [batch.pixels for batch in batches] or [nothing]
+    names = join_names([batch.names for batch in batches])
+    return pixels[0] if len(pixels) == 1 else torch.cat(pixels), names
 
 
 def _shape(preprocessing: Preprocessing) -> tuple[int, int, int]:

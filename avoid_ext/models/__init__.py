@@ -1,7 +1,7 @@
 """The networks: the VAE, what any VAE must offer, and the post-hoc prior."""
 
 from .prior import LSTMPrior
-from .protocol import check_vae, encode, log_likelihood, sample, standard_kl
+from .protocol import check_vae, encode, log_likelihood, private_copy, sample, standard_kl
 from .vae import REFERENCE, VAE, Architecture
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "check_vae",
     "encode",
     "log_likelihood",
+    "private_copy",
     "sample",
     "standard_kl",
 ]

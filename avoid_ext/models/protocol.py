@@ -10,6 +10,7 @@ and one of
 If it has both, `log_likelihood` is used. All other code reaches a VAE through this module.
 """
 
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -45,6 +46,13 @@ def log_likelihood(vae: Any, z: Tensor, images: Tensor, *, per_pixel: bool = Fal
 def standard_kl(mean: Tensor, logvar: Tensor) -> Tensor:
     """KL(q(z | x) || N(0, I)) in nats, [B]."""
     return 0.5 * (mean.square() + torch.expm1(logvar) - logvar).sum(1)
+
+
+def private_copy(vae: nn.Module) -> nn.Module:
+    """In float32. A module may keep results of its last pass, which `deepcopy` alone refuses."""
+    kept = [value for module in vae.modules() for value in vars(module).values()]
+    results = {id(x): x.detach().clone() for x in kept if isinstance(x, Tensor) and not x.is_leaf}
+    return deepcopy(vae, results).float()
 
 
 @torch.no_grad()

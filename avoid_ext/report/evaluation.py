@@ -5,9 +5,8 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any, Self
 
-from torch import Tensor
-
 from ..conformal import Scores
+from ..data import Batch
 from ..detector import Detector
 from ..metrics import POSITIVE_CLASS, Metrics, measure
 from ..training.progress import progress_bar
@@ -27,10 +26,10 @@ class Row:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`images` and `scores` are keyed by a set's name, and `scores` then by method."""
+    """`sets` and `scores` are keyed by a set's name, and `scores` then by method."""
 
     detector: Detector
-    images: dict[str, Tensor]
+    sets: dict[str, Batch]
     scores: dict[str, dict[str, Scores]]
     thresholds: dict[str, float]
     alpha: float
@@ -39,22 +38,22 @@ class Evaluation:
     def run(
         cls,
         detector: Detector,
-        normal: Tensor,
-        outliers: dict[str, Tensor],
+        normal: Batch,
+        outliers: dict[str, Batch],
         methods: Sequence[str],
         alpha: float,
     ) -> Self:
         thresholds = {method: detector.calibration.threshold(method, alpha) for method in methods}
-        images = {NORMAL: normal, **outliers}
-        scores: dict[str, dict[str, Scores]] = {name: {} for name in images}
+        sets = {NORMAL: normal, **outliers}
+        scores: dict[str, dict[str, Scores]] = {name: {} for name in sets}
         with progress_bar() as bar:
-            for name, method in bar.track(list(product(images, thresholds)), description="Scoring"):
-                scores[name][method] = detector.score_samples(images[name], method)
-        return cls(detector, images, scores, thresholds, alpha)
+            for name, method in bar.track(list(product(sets, thresholds)), description="Scoring"):
+                scores[name][method] = detector.score_samples(sets[name].pixels, method)
+        return cls(detector, sets, scores, thresholds, alpha)
 
     @property
     def outliers(self) -> list[str]:
-        return [name for name in self.images if name != NORMAL]
+        return [name for name in self.sets if name != NORMAL]
 
     def flagged(self, name: str, method: str) -> float:
         return 100 * float((self.scores[name][method] < self.thresholds[method]).mean())
@@ -90,9 +89,9 @@ class Evaluation:
 
     def caption(self) -> str:
         return (
-            f"In percent, against {len(self.images[NORMAL]):,} normal images. The positive class "
-            f"is {POSITIVE_CLASS}: FPR80 is the share of normal images flagged when 80% of "
-            f"outliers are. The last two columns are at alpha={self.alpha:g}."
+            f"In percent, against {len(self.sets[NORMAL].pixels):,} normal images. "
+            f"The positive class is {POSITIVE_CLASS}: FPR80 is the share of normal images flagged "
+            f"when 80% of outliers are. The last two columns are at alpha={self.alpha:g}."
         )
 
     def record(self) -> dict[str, Any]:
@@ -101,6 +100,7 @@ class Evaluation:
             "results": [
                 {"ood": row.ood, "method": row.method, **asdict(row.metrics)} for row in rows
             ],
+            "alpha": self.alpha,
             "positive_class": POSITIVE_CLASS,
             "flagged": {
                 method: {

@@ -4,7 +4,6 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ..data import Batch
 from ..detector import Detector
 from ..files import StrPath, write_atomically
 from . import plots
@@ -24,10 +23,9 @@ def write_score_report(path: StrPath, detector: Detector, source: str, tally: Ta
 def write_evaluation_report(path: StrPath, evaluation: Evaluation) -> None:
     detector, method = evaluation.detector, next(iter(evaluation.thresholds))
     sections = []
-    for name, images in evaluation.images.items():
+    for name, batch in evaluation.sets.items():
         tally = Tally(detector.calibration, method, evaluation.alpha)
-        names = [f"image {index}" for index in range(len(images))]
-        tally.add(Batch(images, names, {}), evaluation.scores[name][method])
+        tally.add(batch, evaluation.scores[name][method])
         title = "Normal test images" if name == NORMAL else name
         sections.append(_section(detector, title, tally, CARDS_A_SET))
     _write(

@@ -58,13 +58,14 @@ def cards(detector: Detector, tally: Tally) -> list[Card]:
 
 
 def _picture(image: Unusual, shape: Preprocessing) -> Image.Image:
-    """From the file if there still is one, since the model's own copy is a thumbnail."""
+    """From the file if that still holds this image, since the model's copy is a thumbnail."""
     scale = MAX_SIDE // max(shape.height, shape.width)
     larger = replace(shape, channels=3, height=scale * shape.height, width=scale * shape.width)
     pixels = image.pixels.expand(3, -1, -1)
     if os.path.isfile(image.name):
         with suppress(ValueError, OSError):
-            pixels = read_images(image.name, larger)[0]
+            if torch.equal(read_images(image.name, shape)[0], image.pixels):
+                pixels = read_images(image.name, larger)[0]
     picture = Image.fromarray(pixels.permute(1, 2, 0).contiguous().numpy())
     return picture.resize((larger.width, larger.height), Image.Resampling.NEAREST)
 

@@ -80,10 +80,10 @@ def ranks_and_latents(evaluation: Evaluation) -> str:
     vae = detector.scorer("elbo").get_submodule("vae")
     means = []
     for name, colour in _sets(evaluation):
-        images = evaluation.images[name][:CURVE_IMAGES]
+        images = evaluation.sets[name].pixels[:CURVE_IMAGES]
         errors = rank_errors(ops.singular_values(images), images[0, 0].numel()).mean(0)
         ranks.plot(range(1, len(errors) + 1), errors, color=colour)
-        some = images[: max(1, EMBEDDED_IMAGES // len(evaluation.images))].to(detector.device)
+        some = images[: max(1, EMBEDDED_IMAGES // len(evaluation.sets))].to(detector.device)
         means.append(in_chunks(lambda chunk: encode(vae, chunk)[0], some).cpu().nan_to_num())
     ranks.set(title="Error left at each rank", xlabel="rank", ylabel="mean RMS error, grey levels")
 
@@ -98,7 +98,7 @@ def ranks_and_latents(evaluation: Evaluation) -> str:
 
 
 def _sets(evaluation: Evaluation) -> Iterator[tuple[str, ColorType]]:
-    return zip(evaluation.images, cycle(color_sequences["tab10"]))
+    return zip(evaluation.sets, cycle(color_sequences["tab10"]))
 
 
 def _label(name: str) -> str:
@@ -109,7 +109,7 @@ def _label(name: str) -> str:
 
 def _legend(figure: Figure, evaluation: Evaluation) -> None:
     handles = [figure.axes[0].plot([], [], color=colour)[0] for _, colour in _sets(evaluation)]
-    labels = [_label(name) for name in evaluation.images]
+    labels = [_label(name) for name in evaluation.sets]
     figure.legend(handles, labels, loc="outside upper center", ncols=5, frameon=False)
 
 

@@ -63,23 +63,33 @@ class Tally:
         """
         normal = np.searchsorted(self.normal, self.normal, side="right") / len(self.normal)
         gap = np.abs(self.ranks.cumsum()[:-1] / self.scored - normal).max()
-        return float(kolmogorov(gap / math.sqrt(1 / self.scored + 1 / self.calibration.groups)))
+        return self._p_value_of(gap)
 
     def lines(self) -> list[str]:
         lines = ["No image was scored."]
         if self.scored:
             chance = self.scored * self.calibration.false_alarm_rate(self.alpha)
-            drift = self.drift_p_value()
-            evidence = f"p = {drift:.2g}" if drift >= 1e-6 else "p < 1e-6"
             lines = [
                 f"Flagged {self.flagged:,} of {self.scored:,} images "
                 f"({self.flagged / self.scored:.1%}) at alpha={self.alpha:g}; "
                 f"chance alone would flag about {chance:,.1f}.",
-                f"The set as a whole has drifted from the normal images ({evidence}). If these are "
-                "normal images from a changed source, calibrate the model on some of them."
-                if drift < DRIFT_LEVEL
-                else f"The set as a whole shows no drift from the normal images ({evidence}).",
+                self._drift(),
             ]
         if self.unreadable:
             lines.append(f"Could not read {self.unreadable:,}; the error column says why.")
         return lines
+
+    def _p_value_of(self, gap: float) -> float:
+        return float(kolmogorov(gap / math.sqrt(1 / self.scored + 1 / self.calibration.groups)))
+
+    def _drift(self) -> str:
+        if self._p_value_of(1.0) >= DRIFT_LEVEL:
+            return "There are too few images or calibration groups to test for drift."
+        p_value = self.drift_p_value()
+        evidence = f"p = {p_value:.2g}" if p_value >= 1e-6 else "p < 1e-6"
+        if p_value >= DRIFT_LEVEL:
+            return f"The set as a whole shows no drift from the normal images ({evidence})."
+        return (
+            f"The set as a whole has drifted from the normal images ({evidence}). If these are "
+            "normal images from a changed source, calibrate or train on some of them."
+        )

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from ..conformal import Calibration
-from ..data import Images, read_batches
+from ..data import Images, read_named
 from ..methods import DEFAULT_ALPHA
 from ..model import Model
 from ..scorers.joint import KINDS
 from ..scorers.suite import Suite
-from .grouping import Groups, labels_of
+from .fingerprints import fingerprints, refuse_if_known
+from .grouping import Groups, group_images, number_groups
 from .joint import fit_normality
 from .progress import progress_bar
 from .splits import Splits, split_for_calibration
@@ -37,6 +37,7 @@ def calibrated(model: Model, splits: Splits) -> Model:
     summary = replace(
         model.summary,
         calibration=len(calibration),
+        calibration_groups=calibration.groups,
         alpha=alpha,
         smallest_alpha=calibration.smallest_alpha,
         false_alarm_range=calibration.false_alarm_range(alpha),
@@ -44,21 +45,22 @@ def calibrated(model: Model, splits: Splits) -> Model:
     return replace(model, calibration=calibration, summary=summary)
 
 
-def recalibrate(model: Model, images: Images, groups: Groups, *, refit: bool) -> Model:
+def recalibrate(
+    model: Model, images: Images, groups: Groups, *, refit: bool, deduplicate: bool
+) -> Model:
     """Keeps the VAE and the paper's scores. Refits `joint` if asked and there are images enough."""
-    pixels, names = [], list[str]()
-    for batch in read_batches(images, model.preprocessing):
-        pixels.append(batch.pixels)
-        names += batch.names
-    if not pixels:
+    pixels, names = read_named(images, model.preprocessing)
+    if not len(pixels):
         raise ValueError("there are no images to calibrate on")
-    everything = Subset.of(torch.cat(pixels), model.suite.noise.device)
-    splits = split_for_calibration(everything, labels_of(groups, names), model.seed, refit=refit)
-    if len(splits.reference):
-        old = model.suite
-        normality = fit_normality(
-            old.joint.describer, splits.reference, splits.held_out, model.seed
-        )
-        suite = Suite(old.joint.describer, old.prior, old.complexity, normality, old.noise)
-        model = replace(model, suite=suite)
-    return calibrated(model, splits)
+    everything, old = Subset.of(pixels, model.suite.noise.device), model.suite
+    refuse_if_known(everything, model.known["vae"])
+    labels = number_groups(groups, images, names)
+    grouping = group_images([everything], labels, model.seed, deduplicate=deduplicate)
+    splits = split_for_calibration(everything, grouping, model.seed, refit=refit)
+    if not len(splits.reference):
+        refuse_if_known(everything, model.known["joint"])
+        return calibrated(model, splits)
+    normality = fit_normality(old.joint.describer, splits.reference, splits.held_out, model.seed)
+    suite = Suite(old.joint.describer, old.prior, old.complexity, normality, old.noise)
+    known = model.known | {"joint": fingerprints(splits.reference)}
+    return calibrated(replace(model, suite=suite, known=known), splits)

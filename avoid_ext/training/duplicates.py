@@ -1,8 +1,9 @@
 """Finds copies and near-copies, such as the frames of a video, in time linear in the images.
 
 "Near" is relative to the data. Two images are linked when they are far closer to each other than
-either is to its closest few percent of the set. Pictures of one product that differ only by sensor
-noise are therefore distinct, as they should be: new pictures will be just as close.
+either is to its closest few percent of the set. A picture that makes up much of the set, such as
+an idle belt or one of a few products before a fixed camera, is no duplicate: it will recur among
+new images too, so each time that it appears counts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,6 +26,7 @@ ANY_PAIR = 0.25  # of the neighbourhood's radius
 ADJACENT_PAIR = 0.75  # the same for neighbours in the input's order, as frames are
 SAME_PICTURE = 0.4  # the same for an image of a scene to count as a copy, not as a new image
 CERTAIN_PAIR = 0.04  # of the median distance; for images whose copies fill their neighbourhood
+RECURRING_SHARE, RECURRING_COPIES = 0.05, 30  # a picture with more of both recurs
 BLOCK = 1024  # images compared all against all
 TREES = 3  # random ways to divide the set into blocks
 LINKS = 8  # nearest images tried for each; more would only join what is already joined
@@ -32,21 +34,22 @@ LINKS = 8  # nearest images tried for each; more would only join what is already
 
 @dataclass(frozen=True)
 class Duplicates:
-    """Both arrays are [N].
+    """Each array is [N].
 
     Attributes:
         original: the index of the earlier image that this one repeats, or its own.
         scene: a label shared by images that a chain of near-copies connects.
+        picture: like `original`, but a recurring picture's exact copies share it too.
     """
 
     original: NDArray[np.intp]
     scene: NDArray[np.intp]
+    picture: NDArray[np.intp]
 
 
 def find_duplicates(sets: Sequence[Subset], generator: torch.Generator) -> Duplicates:
     """Searches the sets as one, laid end to end."""
-    thumbnails = torch.cat([_thumbnail(batch).cpu() for part in sets for batch in part.batches()])
-    thumbnails -= thumbnails.mean(0)
+    thumbnails = _thumbnails(sets)
     radius, median = _neighbourhoods(thumbnails, generator)
     certain = CERTAIN_PAIR * median
 
@@ -65,13 +68,30 @@ def find_duplicates(sets: Sequence[Subset], generator: torch.Generator) -> Dupli
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(thumbnails),) * 2)
     scene = connected_components(graph, directed=False)[1].astype(np.intp)
     reach = (SAME_PICTURE * radius).clamp(min=2 * certain)
-    return Duplicates(_originals(thumbnails.numpy(), scene, reach.numpy()), scene)
+    original = _originals(thumbnails.numpy(), scene, reach.numpy())
+
+    most = max(RECURRING_COPIES, RECURRING_SHARE * len(original))
+    recurring = np.flatnonzero(np.bincount(original)[original] > most)
+    original[recurring], scene[recurring] = recurring, len(scene) + recurring
+    picture, first_with = original.copy(), dict[int, int]()
+    for index in recurring.tolist():
+        picture[index] = first_with.setdefault(hash(thumbnails[index].numpy().tobytes()), index)
+    return Duplicates(original, scene, picture)
 
 
-def _thumbnail(images: Tensor) -> Tensor:
-    side = int((THUMBNAIL_VALUES / images.shape[1]) ** 0.5)
-    size = min(side, images.shape[2]), min(side, images.shape[3])
-    return functional.adaptive_avg_pool2d(images.float(), size).flatten(1)
+def _thumbnails(sets: Sequence[Subset]) -> Tensor:
+    """[N, at most THUMBNAIL_VALUES], less their mean."""
+    channels, height, width = sets[0].pixels.shape[1:]
+    side = int((THUMBNAIL_VALUES / channels) ** 0.5)
+    size = min(side, height), min(side, width)
+    thumbnails = torch.empty(sum(map(len, sets)), channels, *size, dtype=torch.float32)
+    filled = 0
+    for batch in (batch for images in sets for batch in images.batches()):
+        thumbnails[filled : filled + len(batch)] = functional.adaptive_avg_pool2d(
+            batch.float(), size
+        )
+        filled += len(batch)
+    return thumbnails.sub_(thumbnails.mean(0)).flatten(1)
 
 
 def _neighbourhoods(thumbnails: Tensor, generator: torch.Generator) -> tuple[Tensor, float]:
@@ -91,7 +111,8 @@ def _blocks(thumbnails: Tensor, indices: Tensor, generator: torch.Generator) -> 
         yield indices
         return
     ends = thumbnails[indices[torch.randint(len(indices), (2,), generator=generator)]]
-    order = indices[(thumbnails[indices] @ (ends[0] - ends[1])).argsort(stable=True)]
+    along = torch.cat([thumbnails[part] @ (ends[0] - ends[1]) for part in indices.split(8 * BLOCK)])
+    order = indices[along.argsort(stable=True)]
     for half in order.tensor_split(2):
         yield from _blocks(thumbnails, half, generator)
 

@@ -2,9 +2,8 @@
 
 import hashlib
 import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -12,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data import Images, TrainingImages, read_images, read_training
+from ..data import Images, TrainingImages, read_images, read_named, read_training
 from ..files import StrPath
 from ..model import Model
-from ..models import VAE, LSTMPrior, check_vae, encode
+from ..models import VAE, LSTMPrior, check_vae, encode, private_copy
 from ..scorers import ELBO, PHP
 from ..scorers.base import in_chunks
 from ..scorers.joint import Describer
@@ -24,7 +23,8 @@ from ..summary import Summary
 from .calibration import calibrated
 from .checkpoint import Checkpoint
 from .dec import calibrate_dec, choose_n_id
-from .grouping import Groups, labels_of
+from .fingerprints import fingerprints
+from .grouping import Groups, group_images, number_groups
 from .joint import fit_normality
 from .loop import seeded, steps_per_epoch
 from .plan import Plan
@@ -48,6 +48,7 @@ class Settings:
     device: torch.device
     n_id: int | None
     vae: nn.Module | None
+    deduplicate: bool
 
 
 def fit_model(
@@ -65,13 +66,20 @@ def fit_model(
     shape = data.preprocessing
     choose_n_id(settings.n_id, shape.height, shape.width)
     everything = Subset.of(data.pixels, device)
-    given = None if calibration is None else Subset.of(read_images(calibration, shape), device)
-    labels = labels_of(groups, data.names)
-    splits = split_for_fitting(everything, given, labels, seed, seen=not trains)
+    sets = [everything]
+    given_names: Sequence[str] = ()
+    if calibration is not None:
+        pixels, given_names = read_named(calibration, shape)
+        sets.append(Subset.of(pixels, device))
+    given = None if calibration is None else sets[1]
+    labels = number_groups(groups, images, data.names, given_names)
+    grouping = group_images(sets, labels, seed, deduplicate=settings.deduplicate)
+    splits = split_for_fitting(everything, given, grouping, seed, seen=not trains)
 
-    vae = deepcopy(settings.vae)
-    if vae is None:
-        vae = VAE(shape.channels, shape.height, shape.width, seed=seed)
+    if settings.vae is None:
+        vae: nn.Module = VAE(shape.channels, shape.height, shape.width, seed=seed)
+    else:
+        vae = private_copy(settings.vae)
     vae.to(device).eval()
     probe = splits.held_out.select(slice(max(2, PROBE_PIXELS // (shape.height * shape.width))))
     latent = check_vae(vae, probe.select(slice(2)).load())
@@ -84,7 +92,11 @@ def fit_model(
 
     steps = 0
     if trains:
-        saver = Checkpoint(checkpoint, _job(settings, vae, splits.train)) if checkpoint else None
+        saver = (
+            Checkpoint(checkpoint, _job(seed, plan.epochs, vae, splits.train))
+            if checkpoint
+            else None
+        )
         budget = plan.for_vae(splits, len(everything))
         with _own_randomness(settings):
             steps = train_vae(
@@ -101,7 +113,8 @@ def fit_model(
         held_out_elbo=splits.held_out.map(suite.scorers["elbo"]).double().mean().item(),
     )
     summary = _with_oddest(summary, suite, everything, data, plan.screened(len(everything)))
-    return calibrated(Model(shape, suite, None, summary, seed), splits)
+    known = dict.fromkeys(("vae", "joint"), fingerprints(splits.reference))
+    return calibrated(Model(shape, suite, None, summary, known, seed), splits)
 
 
 def _read(settings: Settings, images: Images) -> TrainingImages:
@@ -116,11 +129,15 @@ def _read(settings: Settings, images: Images) -> TrainingImages:
     return TrainingImages(read_images(data.pixels, shape).numpy(), data.names, shape)
 
 
-def _job(settings: Settings, vae: nn.Module, train: Subset) -> dict[str, str]:
-    digest = hashlib.blake2b()
-    for batch in replace(train, device=torch.device("cpu")).batches():
-        digest.update(batch.numpy().data)
-    return {"seed": str(settings.seed), "network": repr(vae), "images": digest.hexdigest()}
+def _job(seed: int, epochs: int | None, vae: nn.Module, train: Subset) -> dict[str, str]:
+    """What a run must share with the one that it continues."""
+    images, weights = hashlib.blake2b(), hashlib.blake2b()
+    for index in train.indices:
+        images.update(train.pixels[index].tobytes())
+    for weight in vae.parameters():
+        weights.update(weight.detach().cpu().numpy().tobytes())
+    hashes = {"images": images.hexdigest(), "initial weights": weights.hexdigest()}
+    return {"seed": str(seed), "epochs": str(epochs), **hashes}
 
 
 @contextmanager

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.cluster.hierarchy import DisjointSet
+from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
+from ..data import Images
 from .duplicates import Duplicates, find_duplicates
 from .loop import seeded
 from .subset import Subset
@@ -16,21 +19,25 @@ from .subset import Subset
 # across it. And a blank frame that every patient has must not make one patient of them all.
 LARGEST_BOND = 0.05
 
+SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
+
 Indices = NDArray[np.intp]
 Groups = ArrayLike | Callable[[str], Hashable] | None
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """Three labels for each image, each array [N].
+    """Labels for each image, each array [N].
 
     Attributes:
         original: shared by copies of one picture.
+        picture: the same, but also by the exact copies of a picture that recurs.
         run: shared by near-copies, which never appear in two parts of a split.
         group: shared by images that go to a part together. The run, unless the user knows more.
     """
 
     original: Indices
+    picture: Indices
     run: Indices
     group: Indices
 
@@ -38,21 +45,45 @@ class Grouping:
         """One image out of each set of copies among `indices`, in the same order."""
         return indices[np.sort(np.unique(self.original[indices], return_index=True)[1])]
 
+    def count_pictures(self, indices: Indices) -> int:
+        return len(np.unique(self.picture[indices]))
 
-def labels_of(groups: Groups, names: Sequence[str]) -> ArrayLike | None:
-    return [str(groups(name)) for name in names] if callable(groups) else groups
+    def apart_from(self, indices: Indices, others: Indices) -> Indices:
+        """Those of `indices` that share neither a run nor a group with any of `others`."""
+        shared = [np.isin(label[indices], label[others]) for label in (self.run, self.group)]
+        return indices[~np.any(shared, axis=0)]
 
 
-def group_images(sets: Sequence[Subset], groups: ArrayLike | None, seed: int) -> Grouping:
-    """Joins the duplicates found in all sets to the `groups` that the user gives for the first."""
-    labels = None if groups is None else _number_labels(groups, len(sets[0]))
-    duplicates = find_duplicates(sets, seeded(seed))
-    run = _runs(duplicates)
-    if labels is None:
-        return Grouping(duplicates.original, run, run)
-    own, others = np.split(run, [len(labels)])
-    group = np.concatenate([_join_groups(labels, own), len(labels) + others])
-    return Grouping(duplicates.original, run, group)
+def number_groups(
+    groups: Groups, images: Images, names: Sequence[str], more_names: Sequence[str] = ()
+) -> Indices | None:
+    """Numbers the groups of `names`. A function also labels the calibration set's `more_names`."""
+    if groups is None:
+        return None
+    if isinstance(images, DataLoader) and isinstance(images.sampler, SHUFFLING):
+        raise ValueError("groups cannot be matched to the images of a DataLoader that shuffles")
+    if callable(groups):
+        labels = np.array([str(groups(name)) for name in chain(names, more_names)])
+    elif (labels := np.asarray(groups)).shape != (len(names),):
+        raise ValueError(
+            f"groups must hold one label for each of the {len(names)} images, "
+            f"got shape {labels.shape}"
+        )
+    comparable = labels.astype(str) if labels.dtype == object else labels
+    return np.unique(comparable, return_inverse=True)[1]
+
+
+def group_images(
+    sets: Sequence[Subset], labels: Indices | None, seed: int, *, deduplicate: bool = True
+) -> Grouping:
+    """Joins the duplicates in all sets to the user's `labels`, which may cover only the first."""
+    each = np.arange(sum(map(len, sets)))
+    found = find_duplicates(sets, seeded(seed)) if deduplicate else Duplicates(each, each, each)
+    group = run = _runs(found)
+    if labels is not None:
+        labelled, others = np.split(run, [len(labels)])
+        group = np.concatenate([_join_groups(labels, labelled), len(labels) + others])
+    return Grouping(found.original, found.picture, run, group)
 
 
 def split(grouping: Grouping, indices: Indices, sizes: Sequence[int], seed: int) -> list[Indices]:
@@ -80,17 +111,6 @@ def split(grouping: Grouping, indices: Indices, sizes: Sequence[int], seed: int)
     home = np.zeros(run.max() + 1, np.intp)
     np.maximum.at(home, run, part)
     return [shuffled[(part == index) & (home[run] == index)] for index in range(len(sizes) + 1)]
-
-
-def _number_labels(groups: ArrayLike, count: int) -> Indices:
-    labels = np.asarray(groups)
-    if labels.shape != (count,):
-        raise ValueError(
-            f"groups must hold one label for each of the {count} images, got shape {labels.shape}"
-        )
-    return np.unique(labels.astype(str) if labels.dtype == object else labels, return_inverse=True)[
-        1
-    ]
 
 
 def _runs(duplicates: Duplicates) -> Indices:

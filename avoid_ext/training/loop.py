@@ -167,8 +167,11 @@ class Loop:
 
     def _restore(self, tensors: dict[str, Tensor], counters: dict[str, Any]) -> None:
         self.outcome = Outcome(**counters)
-        self.module.load_state_dict({name: tensors[f"now.{name}"] for name in self.best})
         self.best = {name: tensors[f"best.{name}"] for name in self.best}
+        self.module.load_state_dict(self.best)
+        self.module.eval()
+        self.outcome.loss = self.held_out_loss()  # a time budget may now hold out fewer images
+        self.module.load_state_dict({name: tensors[f"now.{name}"] for name in self.best})
         for index, weight in enumerate(self.parameters):
             if f"{index}.exp_avg_sq" not in tensors:
                 continue

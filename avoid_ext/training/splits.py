@@ -3,9 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from .grouping import Grouping, Indices, group_images, split
+from .grouping import Grouping, Indices, split
 from .subset import Subset
 
 FEWEST_IMAGES = 100
@@ -48,20 +47,19 @@ class Splits:
 
 
 def split_for_fitting(
-    images: Subset, given: Subset | None, groups: ArrayLike | None, seed: int, *, seen: bool
+    images: Subset, given: Subset | None, grouping: Grouping, seed: int, *, seen: bool
 ) -> Splits:
     """`given` holds the user's calibration images. `seen`: the VAE may know `images` already."""
-    grouping = group_images([images] if given is None else [images, given], groups, seed)
     own, extra = np.split(np.arange(len(grouping.group)), [len(images)])
-    _check_enough(len(grouping.without_copies(own)), len(images))
-    # An image on both sides leaves the side that can spare it.
+    _check_enough("fitting", FEWEST_IMAGES, grouping.count_pictures(own), len(images))
+    # What is on both sides leaves the side that can spare it.
     if seen:
-        extra = extra[~np.isin(grouping.original[extra], grouping.original[own])]
+        extra = grouping.apart_from(extra, own)
     else:
-        own = own[~np.isin(grouping.original[own], grouping.original[extra])]
+        own = grouping.apart_from(own, extra)
     distinct = len(grouping.without_copies(own))
     if given is not None and (not len(extra) or distinct < FEWEST_IMAGES * (1 - SHARE)):
-        raise ValueError("calibration must hold other images than those that are fitted")
+        raise ValueError("calibration must hold other images and groups than those that are fitted")
 
     size = min(int(SHARE * distinct), LARGEST_PART)
     if given is None and not seen:
@@ -76,25 +74,27 @@ def split_for_fitting(
     )
 
 
-def split_for_calibration(
-    images: Subset, groups: ArrayLike | None, seed: int, *, refit: bool
-) -> Splits:
+def split_for_calibration(images: Subset, grouping: Grouping, seed: int, *, refit: bool) -> Splits:
     """Up to half of the images refit `joint`, if asked and there are enough; the rest calibrate."""
-    grouping = group_images([images], groups, seed)
     everything = np.arange(len(images))
-    distinct = len(grouping.without_copies(everything))
-    if not refit or distinct < FEWEST_IMAGES:
+    pictures = grouping.count_pictures(everything)
+    _check_enough("calibrating", min(FEWEST_IN_A_PART, len(images)), pictures, len(images))
+    if not refit or pictures < FEWEST_IMAGES:
         return _collect(images, grouping, everything[:0], everything[:0], everything)
+    distinct = len(grouping.without_copies(everything))
     sizes = [min(distinct * 3 // 10, LARGEST_REFERENCE), min(distinct // 5, LARGEST_PART)]
     return _collect(images, grouping, *split(grouping, everything, sizes, seed))
 
 
-def _check_enough(distinct: int, count: int) -> None:
-    if distinct < FEWEST_IMAGES:
-        copies = f" among {count}, the rest being copies or near-copies" if distinct < count else ""
+def _check_enough(job: str, needed: int, distinct: int, count: int) -> None:
+    message = f"{job} needs at least {needed} distinct images, and found {distinct}"
+    if distinct < needed <= count:
         raise ValueError(
-            f"fitting needs at least {FEWEST_IMAGES} distinct images, and found {distinct}{copies}"
+            f"{message} among {count}, the rest being copies or near-copies; if new images will "
+            "repeat these too, pass deduplicate=False (--no-deduplicate)"
         )
+    if distinct < needed:
+        raise ValueError(message)
 
 
 def _collect(

@@ -29,6 +29,8 @@ def train_vae(
         z = sample(mean, logvar, draw_noise(mean, generator))
         return (standard_kl(mean, logvar) - log_likelihood(vae, z, images)).mean()
 
+    if not any(weight.requires_grad for weight in vae.parameters()):
+        raise ValueError("every weight of the VAE is frozen; pass epochs=0 to use it as it is")
     with torch.no_grad():
         mean, _ = encode(vae.eval(), train.select(slice(1)).load())
     elbo = ELBO(vae, draw_noise(mean[0], seeded(seed)))

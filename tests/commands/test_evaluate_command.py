@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import asdict
@@ -70,6 +71,17 @@ def test_a_mistake_gets_one_line(command, normal, arguments, message):
     )
     assert (status, err.count("\n")) == (2, 1)
     assert message in err
+
+
+def test_json_into_a_pipe_at_an_alpha_out_of_reach(command, detector, model_file, normal):
+    reader, writer = os.pipe()
+    flags = ["--ood", normal, "--method", "elbo", "--alpha", "1e-9", "--json", f"/dev/fd/{writer}"]
+    status, _, err = command("evaluate", "--model", model_file, "--id", normal, *flags)
+    os.close(writer)
+    with open(reader) as pipe:
+        assert json.load(pipe)["alpha"] == detector.summary.smallest_alpha
+    assert status == 0
+    assert "Too few calibration images" in err
 
 
 def test_info_checks_every_kernel_and_can_fail(command, monkeypatch):

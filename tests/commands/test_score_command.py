@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import tracemalloc
 from html.parser import HTMLParser
 
 import numpy as np
@@ -133,6 +134,26 @@ def test_a_mistake_gets_one_line_and_loses_nothing(
     assert status == 2
     assert re.fullmatch(f"error: .*{message}.*\n", err)
     assert (tmp_path / "old.csv").read_text() == "yesterday"
+
+
+def test_memory_does_not_grow_with_the_stream(command, quick, clothes, tmp_path):
+    tiny = clothes[0][..., 10:18, 10:18]
+    quick(tiny[:200]).save(tmp_path / "model")
+    peaks = []
+    for repeats in (1, 1, 8):  # the first run also imports
+        np.save(tmp_path / "stream.npy", tiny.repeat(repeats, 1, 1, 1))
+        tracemalloc.start()
+        command("score", tmp_path / "model", tmp_path / "stream.npy", "-o", tmp_path / "out.csv")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + 40_000
+    assert peaks[2] - peaks[1] < 35_000 * (64 + 8)  # the mapped file's pixels, and no row
+
+
+def test_drift_is_not_denied_when_it_cannot_be_tested(clothes):
+    tally = Tally(Calibration({"joint": np.arange(100.0)}, groups=2), "joint", 0.05)
+    tally.add(Batch(clothes[1], [""] * 1000, {}), np.full(1000, -5.0))
+    assert "too few" in tally.lines()[1]
 
 
 def test_rows_arrive_while_it_runs_and_survive_a_kill(model_file, clothes, tmp_path):

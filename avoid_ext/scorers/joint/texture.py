@@ -62,7 +62,9 @@ def _bands(height: int, width: int) -> Tensor:
     """[2 H W, 11]: averages the whole transform over rings and the block transform over bands."""
     row, column = torch.arange(height)[:, None], torch.arange(width)
     ring = torch.bucketize(
-        torch.hypot(row / height, column / width), torch.tensor(RINGS), right=True
+        torch.hypot(row.float() / height, column.float() / width),
+        torch.tensor(RINGS, dtype=torch.float32),
+        right=True,
     )
     band = torch.bucketize(row % BLOCK + column % BLOCK, torch.tensor(BLOCK_DIAGONALS), right=True)
     whole = (row < height - height % BLOCK) & (column < width - width % BLOCK)
