@@ -16,7 +16,7 @@ from ..data import MAX_SIDE, Preprocessing, read_images
 from ..detector import Detector
 from .tally import Tally, Unusual
 
-COOL, HOT = 1.5, 6.0  # the map values at which the overlay begins, and is at its strongest
+COOL, HOT = 1.5, 6.0  # the map values at which the overlay begins, and at least where it is red
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _picture(image: Unusual, shape: Preprocessing) -> Image.Image:
 
 def _overlay(picture: Image.Image, heat: NDArray[np.float32]) -> Image.Image:
     large = np.asarray(Image.fromarray(heat).resize(picture.size, Image.Resampling.BILINEAR))
-    strength = ((large - COOL) / (HOT - COOL)).clip(0, 1)
+    strength = ((large - COOL) / (max(HOT, large.max()) - COOL)).clip(0, 1)
     colours = colormaps["autumn_r"](strength, alpha=0.8 * np.sqrt(strength), bytes=True)
     return Image.alpha_composite(picture.convert("L").convert("RGBA"), Image.fromarray(colours))
 

@@ -88,7 +88,7 @@ class Tally:
         p_value = self.drift_p_value()
         evidence = f"p = {p_value:.2g}" if p_value >= 1e-6 else "p < 1e-6"
         if p_value >= DRIFT_LEVEL:
-            return f"The set as a whole shows no drift from the normal images ({evidence})."
+            return f"The set as a whole shows no clear drift from the normal images ({evidence})."
         return (
             f"The set as a whole has drifted from the normal images ({evidence}). If these are "
             "normal images from a changed source, calibrate or train on some of them."

@@ -3,29 +3,19 @@
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..models import encode, log_likelihood, sample
-from .base import Scorer, in_chunks
+from .elbo import ELBO
 
 
-class IWAE(Scorer):
+class IWAE(ELBO):
     """log mean_s [p(x | z_s) N(z_s; 0, I) / q(z_s | x)], in nats.
 
     Args:
         vae: as for `ELBO`.
         noise: [S, D], the standard normal draws behind the z_s.
     """
-
-    noise: Tensor
-
-    def __init__(self, vae: nn.Module, noise: Tensor) -> None:
-        super().__init__()
-        self.vae = vae
-        self.register_buffer("noise", noise)
-
-    def score(self, images: Tensor) -> Tensor:
-        return in_chunks(self._bound, images)
 
     def _bound(self, images: Tensor) -> Tensor:
         mean, logvar = encode(self.vae, images)

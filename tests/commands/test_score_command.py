@@ -37,7 +37,7 @@ def test_rows_are_the_detectors_answers(
     assert flags == detector.is_ood(images, 0.1).tolist()
     assert flags[7]
     assert f"Flagged {sum(flags)} of 40" in err
-    assert "no drift" in err
+    assert "no clear drift" in err
 
 
 def test_an_unreadable_file_gets_a_row(command, model_file, clothes, save_images, tmp_path):
