@@ -68,6 +68,7 @@ def densities(evaluation: Evaluation) -> str:
             axes.stairs(shares, edges, color=colour, fill=name == NORMAL, alpha=0.8)
         axes.axvline(threshold, color="#222222", linestyle="--", linewidth=1)
         axes.set(title=method, ylabel="% of images", ylim=(0, 25))
+        axes.locator_params(axis="x", nbins=4)
     _legend(figure, evaluation)
     return _embed(figure)
 
