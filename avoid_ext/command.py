@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, NoReturn
 
-from .methods import DEFAULT_ALPHA
+from .methods import DEFAULT_ALPHA, PRECISIONS
 from .report.text import printable
 
 if TYPE_CHECKING:
@@ -33,6 +33,12 @@ class Parser(argparse.ArgumentParser):
 
     def add_device(self) -> None:
         self.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+        self.add_argument(
+            "--precision",
+            choices=PRECISIONS,
+            default=PRECISIONS[0],
+            help="of the networks (default: %(default)s)",
+        )
 
     def add_decision_flags(self) -> None:
         self.add_argument(
@@ -70,7 +76,13 @@ def _size(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2] or match[1])
 
 
-def fit(options: argparse.Namespace, data: "Images", checkpoint: Path | None = None) -> "Detector":
+def fit(
+    options: argparse.Namespace,
+    data: "Images",
+    checkpoint: Path | None = None,
+    *,
+    distributed: bool = False,
+) -> "Detector":
     """Fits as the flags of `add_fit_flags` say. A string may name a torchvision data set."""
     from .data import named_or_path
     from .detector import Detector
@@ -88,6 +100,7 @@ def fit(options: argparse.Namespace, data: "Images", checkpoint: Path | None = N
         size=options.size,
         seed=options.seed,
         device=options.device,
+        precision=options.precision,
         n_id=options.n_id,
         deduplicate=options.deduplicate,
     )
@@ -98,6 +111,7 @@ def fit(options: argparse.Namespace, data: "Images", checkpoint: Path | None = N
         calibration=options.calibration and named_or_path(options.calibration, train=False),
         groups=groups,
         checkpoint=checkpoint,
+        distributed=distributed,
     )
 
 

@@ -16,15 +16,18 @@ from torch import Tensor, nn
 
 from .conformal import Calibration
 from .data import Images, Preprocessing, read_batches, read_images
-from .devices import Device, choose_device
+from .devices import Device, choose_device, choose_precision, send
 from .explanation import Explanation, explain
 from .files import StrPath
+from .graphs import replayed
 from .methods import DEFAULT_ALPHA, DEFAULT_METHOD, check_method
 from .model import Model, load_model, save_model
+from .models import VAE
 from .scorers import Scorer
 from .scorers.base import scoring
 from .scorers.joint import Evidence
 from .summary import Summary
+from .team import ALONE, Team
 
 if TYPE_CHECKING:
     from .training import Groups
@@ -44,6 +47,7 @@ class Detector:
             the median training shape, scaled down to a long side of 64.
         seed: decides the splits, the initial weights and the noise.
         device: by default a GPU if the kernels run on one, else the CPU.
+        precision: "bfloat16" runs the networks in that type, where the device has it.
         n_id: DEC's reference rank; by default 5/8 of the short side.
         vae: your own VAE (see `avoid_ext.models.protocol`). The detector works on a copy.
         deduplicate: keep copies and near-copies of an image on one side of every split.
@@ -55,6 +59,7 @@ class Detector:
         size: int | tuple[int, int] | None = None,
         seed: int = 0,
         device: Device = None,
+        precision: str = "float32",
         n_id: int | None = None,
         vae: nn.Module | None = None,
         deduplicate: bool = True,
@@ -70,6 +75,7 @@ class Detector:
         self.vae: nn.Module | None = vae
         self.n_id: int | None = None if n_id is None else int(n_id)
         self.device: torch.device = choose_device(device)
+        self.precision: str = choose_precision(precision, self.device)
         self.deduplicate: bool = deduplicate
         self._model: Model | None = None
 
@@ -82,6 +88,7 @@ class Detector:
         calibration: Images | None = None,
         groups: Groups = None,
         checkpoint: StrPath | None = None,
+        distributed: bool = False,
     ) -> Self:
         """Fits to at least 100 distinct normal images. `summary` then says how it went.
 
@@ -96,14 +103,16 @@ class Detector:
                 label, such as one patient's, stay on one side of every split.
             checkpoint: a file that is kept up to date while the VAE trains, and from which an
                 interrupted fit continues.
+            distributed: share the training among torch's default process group, each member of
+                which makes this same call.
         """
         started = time.monotonic()
         from .training.fit import Settings, fit_model
         from .training.plan import Plan
 
-        plan = Plan(minutes, epochs, started)
+        plan = Plan(minutes, epochs, started, Team.of_process_group() if distributed else ALONE)
         settings = Settings(
-            self.size, self.seed, self.device, self.n_id, self.vae, self.deduplicate
+            self.size, self.seed, self.device, self.precision, self.n_id, self.vae, self.deduplicate
         )
         with self._shielded():
             self._model = fit_model(settings, plan, images, calibration, groups, checkpoint)
@@ -176,11 +185,18 @@ class Detector:
         save_model(self._fitted(), path)
 
     @classmethod
-    def load(cls, path: StrPath, *, device: Device = None, vae: nn.Module | None = None) -> Self:
+    def load(
+        cls,
+        path: StrPath,
+        *,
+        device: Device = None,
+        precision: str = "float32",
+        vae: nn.Module | None = None,
+    ) -> Self:
         """`vae` is needed if the detector was fitted with your own; its weights are overwritten."""
-        detector = cls(device=device, vae=vae)
+        detector = cls(device=device, precision=precision, vae=vae)
         with detector._shielded():
-            detector._model = model = load_model(path, detector.device, vae)
+            detector._model = model = load_model(path, detector.device, detector.precision, vae)
         detector.size = model.preprocessing.height, model.preprocessing.width
         detector.seed, detector.n_id = model.seed, model.suite.complexity.n_id
         return detector
@@ -201,7 +217,13 @@ class Detector:
     def _score(self, model: Model, images: Images, method: str) -> NDArray[np.float32]:
         check_method(method)
         scorer = model.suite.scorers[method]
-        return torch.cat([scorer(batch) for batch in self._batches(model, images)]).cpu().numpy()
+        # Someone else's VAE may wait for the GPU or keep tensors, and neither shortcut allows that.
+        own = type(model.vae) is VAE
+        scores = []
+        for batch in self._batches(model, images):
+            with torch.inference_mode(own):
+                scores.append(replayed(scorer, batch) if own and batch.is_cuda else scorer(batch))
+        return torch.cat(scores).cpu().numpy()
 
     def _batches(self, model: Model, images: Images) -> Iterator[Tensor]:
         """At least one, if only an empty one."""
@@ -209,7 +231,7 @@ class Detector:
         size = BATCH_PIXELS[self.device.type] // (shape.height * shape.width)
         batch = None
         for batch in read_batches(images, shape, batch_size=size):
-            yield batch.pixels.to(self.device)
+            yield send(batch.pixels, self.device)
         if batch is None:
             yield read_images(np.empty(0), shape).to(self.device)
 

@@ -1,11 +1,15 @@
-"""Chooses where to run, and refuses a GPU on which the kernels give wrong answers."""
+"""Chooses where and how precisely to run, and refuses a GPU whose kernels give wrong answers."""
 
+import warnings
 from functools import cache
 
 import torch
+from torch import Tensor
 
 from avoid_kernels import library
 from avoid_kernels.self_check import check_kernels
+
+from .methods import PRECISIONS
 
 Device = str | torch.device | None
 
@@ -27,6 +31,39 @@ def choose_device(device: Device) -> torch.device:
     if index >= torch.cuda.device_count():
         raise ValueError(f"cannot use {chosen}: torch finds {torch.cuda.device_count()} GPUs")
     return _verified(torch.device("cuda", index))
+
+
+def choose_precision(precision: str, device: torch.device) -> str:
+    """float32 in place of a bfloat16 that `device` would have to emulate, many times slower."""
+    if precision not in PRECISIONS:
+        raise ValueError(f"precision must be {' or '.join(PRECISIONS)}, got {precision!r}")
+    if precision == "bfloat16" and not has_bfloat16(device):
+        warnings.warn(f"this {device.type} has no bfloat16 arithmetic; using float32", stacklevel=3)
+        return "float32"
+    return precision
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copies to a GPU from pinned memory, while the host and the GPU's earlier work both go on."""
+    if device.type != "cuda":
+        return tensor
+    computing, copying = torch.cuda.current_stream(device), _copying_stream(device)
+    with torch.cuda.stream(copying):
+        sent = tensor.pin_memory().to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    sent.record_stream(computing)
+    return sent
+
+
+@cache
+def _copying_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
 
 
 @cache

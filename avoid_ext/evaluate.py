@@ -70,7 +70,7 @@ def prepare(options: argparse.Namespace) -> "tuple[Detector, Batch, dict[str, Ba
 
     sources = {name: named_or_path(name, train=False) for name in [options.id, *options.ood]}
     if options.model:
-        detector = Detector.load(options.model, device=options.device)
+        detector = Detector.load(options.model, device=options.device, precision=options.precision)
     else:
         for name, source in sources.items():  # an unreadable test image must not cost a whole fit
             read(name, source, Preprocessing(1, MIN_SIDE, MIN_SIDE))

@@ -1,8 +1,9 @@
-"""The names of the scores. This module imports nothing, so that --help can list them at once."""
+"""The names of the scores and precisions. This imports nothing, so --help lists them at once."""
 
 METHODS = ("joint", "avoid", "php", "dec", "elbo", "iwae")
 DEFAULT_METHOD = "joint"
 DEFAULT_ALPHA = 0.05
+PRECISIONS = ("float32", "bfloat16")
 
 
 def check_method(method: str) -> None:

@@ -11,9 +11,9 @@ from .conformal import Calibration
 from .data import Preprocessing
 from .files import StrPath
 from .methods import METHODS
-from .models import VAE, Architecture, LSTMPrior, private_copy
+from .models import VAE, Architecture, LSTMPrior, for_scoring, private_copy
 from .scorers import Complexity
-from .scorers.joint import KINDS, Describer, Normality
+from .scorers.joint import KINDS, Normality
 from .scorers.suite import Suite
 from .summary import Summary
 from .tensor_file import read_tensors, write_tensors
@@ -21,9 +21,11 @@ from .tensor_file import read_tensors, write_tensors
 
 @dataclass(frozen=True)
 class Model:
-    """`known` holds fingerprints of images that the "vae" and "joint" were fitted to."""
+    """`vae` is in float32, whatever the precision of the suite's. `known` holds fingerprints of
+    images that the "vae" and "joint" were fitted to."""
 
     preprocessing: Preprocessing
+    vae: nn.Module
     suite: Suite
     calibration: Calibration | None
     summary: Summary
@@ -35,7 +37,7 @@ def save_model(model: Model, path: StrPath) -> None:
     suite, calibration = model.suite, model.calibration
     scores = calibration.scores if calibration else {}
     parts: dict[str, Mapping[str, Tensor]] = {
-        "vae": suite.vae.state_dict(),
+        "vae": model.vae.state_dict(),
         "prior": suite.prior.state_dict(),
         "normality": suite.joint.normality.state_dict(),
         "known": model.known,
@@ -47,8 +49,8 @@ def save_model(model: Model, path: StrPath) -> None:
             raise ValueError(f"refusing to save a model with NaN in {name}")
     settings = {
         "preprocessing": asdict(model.preprocessing),
-        "vae": type(suite.vae).__name__,
-        "architecture": asdict(suite.vae.architecture) if type(suite.vae) is VAE else None,
+        "vae": type(model.vae).__name__,
+        "architecture": asdict(model.vae.architecture) if type(model.vae) is VAE else None,
         "complexity": asdict(suite.complexity),
         "summary": asdict(replace(model.summary, oddest=())),
         "seed": model.seed,
@@ -56,10 +58,10 @@ def save_model(model: Model, path: StrPath) -> None:
     write_tensors(path, "model", {**tensors, "noise": suite.noise}, settings)
 
 
-def load_model(path: StrPath, device: torch.device, vae: nn.Module | None) -> Model:
+def load_model(path: StrPath, device: torch.device, precision: str, vae: nn.Module | None) -> Model:
     tensors, settings = read_tensors(path, "model")
     try:
-        return _assemble(tensors, settings, device, vae)
+        return _assemble(tensors, settings, device, precision, vae)
     except torch.OutOfMemoryError:
         raise
     except (KeyError, TypeError, RuntimeError) as error:
@@ -70,6 +72,7 @@ def _assemble(
     tensors: dict[str, Tensor],
     settings: dict[str, Any],
     device: torch.device,
+    precision: str,
     vae: nn.Module | None,
 ) -> Model:
     def under(part: str) -> dict[str, Tensor]:
@@ -91,7 +94,7 @@ def _assemble(
     prior = LSTMPrior()
     prior.load_state_dict(under("prior"))
     suite = Suite(
-        Describer(vae, shape.height, shape.width),
+        for_scoring(vae, precision),
         prior,
         Complexity(**settings["complexity"]),
         Normality.from_state_dict(under("normality")),
@@ -103,7 +106,7 @@ def _assemble(
         scores = {name: tensors[f"calibration.{name}"].numpy() for name in (*METHODS, *KINDS)}
         calibration = Calibration(scores, summary.calibration_groups)
     known = {part: tensors[f"known.{part}"] for part in ("vae", "joint")}
-    return Model(shape, suite, calibration, summary, known, settings["seed"])
+    return Model(shape, vae, suite, calibration, summary, known, settings["seed"])
 
 
 def _load_own_vae(vae: nn.Module, weights: dict[str, Tensor], saved_as: str) -> nn.Module:

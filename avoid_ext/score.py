@@ -1,8 +1,7 @@
 """Scores images with a saved model, a CSV row each. The exit status is 1 if any is unreadable."""
 
 import sys
-from contextlib import nullcontext
-from itertools import chain, islice
+from collections import deque
 from pathlib import Path
 
 from .command import DATA_HELP, Parser, check_outputs, run
@@ -24,26 +23,24 @@ def main() -> int:
 
     from .data import named_or_path, read_batches
     from .detector import Detector
-    from .report.rows import RowWriter
+    from .report.rows import write_rows
     from .report.tally import Tally
-    from .training.progress import progress_bar
+    from .team import launched
 
-    detector = Detector.load(options.model, device=options.device)
-    tally = Tally(detector.calibration, options.method, options.alpha)
-    images = named_or_path(options.data, train=False)
-    batches = read_batches(images, detector.preprocessing, strict=False)
-    first = list(islice(batches, 1))  # a bad input must fail before an earlier CSV is emptied
-
-    output = options.output and options.output.open("w", encoding="utf-8", newline="")
-    with output or nullcontext(sys.stdout) as file, progress_bar(hide=file.isatty()) as bar:
-        rows = RowWriter(file)
-        task = bar.add_task("Scoring", total=None)
-        for batch in chain(first, batches):
-            scores = detector.score_samples(batch.pixels, method=options.method)
-            p_values = detector.calibration.p_values(options.method, scores)
-            rows.write(batch, scores, p_values, options.alpha)
-            tally.add(batch, scores)
-            bar.update(task, description=f"Scored {tally.scored:,}")
+    with launched(options.device) as (team, device):
+        detector = Detector.load(options.model, device=device, precision=options.precision)
+        tally = Tally(detector.calibration, options.method, options.alpha)
+        images = named_or_path(options.data, train=False)
+        batches = read_batches(
+            images, detector.preprocessing, strict=False, share=(team.rank, team.size)
+        )
+        scored = team.in_turn(
+            (batch, detector.score_samples(batch.pixels, options.method)) for batch in batches
+        )
+        if not team.leads:
+            deque(scored, maxlen=0)
+            return 0
+        write_rows(options.output, scored, tally)
 
     print(*tally.lines(), sep="\n", file=sys.stdout if options.output else sys.stderr)
     if options.report:

@@ -24,8 +24,13 @@ def main() -> int:
     if checkpoint.exists() and not options.resume:
         raise ValueError(f"{checkpoint} holds an unfinished run; add --resume, or delete it")
 
+    from .team import launched
+
     try:
-        detector = fit(options, options.data, checkpoint)
+        with launched(options.device) as (team, options.device):
+            detector = fit(options, options.data, checkpoint, distributed=team.size > 1)
+        if not team.leads:
+            return 0
         detector.save(options.output)
     except (KeyboardInterrupt, OSError) as error:
         if checkpoint.exists():

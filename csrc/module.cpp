@@ -12,6 +12,7 @@ STABLE_TORCH_LIBRARY(avoid_ext, library) {
   library.def("singular_values(Tensor images) -> Tensor");
   library.def("rank_search(Tensor images, float tolerance) -> Tensor");
   library.def("lstm_prior_kl(Tensor z, Tensor mean, Tensor logvar, Tensor[] weights) -> Tensor");
+  library.def("image_statistics(Tensor images) -> Tensor");
 }
 
 namespace avoid {

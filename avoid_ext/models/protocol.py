@@ -21,7 +21,7 @@ from .. import ops
 
 def encode(vae: Any, images: Tensor) -> tuple[Tensor, Tensor]:
     """uint8 [B, C, H, W] -> the posterior's mean and log-variance, float32 [B, D]."""
-    mean, logvar = vae.encode(images.float() / 255)
+    mean, logvar = vae.encode(images.float().div_(255))
     return mean.float(), logvar.float()
 
 

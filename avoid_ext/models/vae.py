@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from .linear import Linear
 from .weights import initialise
 
 LARGEST_GRID = 8  # the linear layers grow with the grid's area
@@ -12,7 +13,7 @@ LARGEST_GRID = 8  # the linear layers grow with the grid's area
 
 @dataclass(frozen=True)
 class Architecture:
-    """The VAE's settings. The paper gives the latent size and the widths, and no more.
+    """The VAE's settings. `REFERENCE` has the paper's widths; the default is leaner.
 
     Attributes:
         widths: the encoder's channels, for one layer of stride 1 and then layers of stride 2. The
@@ -25,7 +26,7 @@ class Architecture:
     """
 
     latent: int = 200
-    widths: tuple[int, ...] = (32, 64, 128)
+    widths: tuple[int, ...] = (16, 32, 32)
     decoder_widths: tuple[int, ...] | None = None
     down_kernel: int = 2
     up_kernel: int = 2
@@ -39,7 +40,9 @@ class Architecture:
             )
 
 
-REFERENCE = Architecture(down_kernel=3, up_kernel=4, last_kernel=3, components=10)
+REFERENCE = Architecture(
+    widths=(32, 64, 128), down_kernel=3, up_kernel=4, last_kernel=3, components=10
+)
 
 
 class VAE(nn.Module):
@@ -74,8 +77,8 @@ class VAE(nn.Module):
                 _halving(down[stage], down[stage + 1], settings.down_kernel, grid)
                 for stage, grid in enumerate(self.grids[:-1])
             )
-            self.to_posterior = nn.Linear(down[-1] * cells, 2 * settings.latent)
-            self.from_latent = nn.Linear(settings.latent, up[-1] * cells)
+            self.to_posterior = Linear(down[-1] * cells, 2 * settings.latent)
+            self.from_latent = Linear(settings.latent, up[-1] * cells)
             self.up = nn.ModuleList(
                 _doubling(up[stage], up[stage - 1], settings.up_kernel)
                 for stage in range(len(up) - 1, 0, -1)

@@ -9,7 +9,7 @@ from ..conformal import Scores
 from ..data import Batch
 from ..detector import Detector
 from ..metrics import POSITIVE_CLASS, Metrics, measure
-from ..training.progress import progress_bar
+from ..progress import progress_bar
 
 NORMAL = ""  # the key of the normal images, which no file can be named
 

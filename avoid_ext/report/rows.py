@@ -1,6 +1,11 @@
 """The CSV that `score` writes."""
 
 import csv
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain, islice
+from pathlib import Path
 from typing import TextIO
 
 import numpy as np
@@ -8,9 +13,24 @@ from numpy.typing import NDArray
 
 from ..conformal import Scores
 from ..data import Batch
+from ..progress import progress_bar
+from .tally import Tally
 from .text import printable, spreadsheet_cell
 
 COLUMNS = ("path", "score", "p_value", "is_ood", "error")
+
+
+def write_rows(path: Path | None, scored: Iterator[tuple[Batch, Scores]], tally: Tally) -> None:
+    """To stdout if there is no `path`. The batches are added to `tally` as well."""
+    first = list(islice(scored, 1))  # a bad input must fail before an earlier CSV is emptied
+    output = path and path.open("w", encoding="utf-8", newline="")
+    with output or nullcontext(sys.stdout) as file, progress_bar(hide=file.isatty()) as bar:
+        rows = RowWriter(file)
+        task = bar.add_task("Scoring", total=None)
+        for batch, scores in chain(first, scored):
+            rows.write(batch, scores, tally.calibration.p_values(tally.method, scores), tally.alpha)
+            tally.add(batch, scores)
+            bar.update(task, description=f"Scored {tally.scored:,}")
 
 
 class RowWriter:

@@ -17,11 +17,13 @@ def chunks(images: Tensor) -> Sequence[Tensor]:
     if torch.compiler.is_compiling():
         return [images]
     pixels = CHUNK_PIXELS["cuda" if images.is_cuda else "cpu"]
-    return images.split(max(1, pixels // images.shape[2:].numel()))  # type: ignore[no-any-return]
+    size = max(1, pixels // images.shape[2:].numel())
+    return images.split(size) if len(images) > size else [images]
 
 
 def in_chunks(function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-    return torch.cat([function(chunk) for chunk in chunks(images)])
+    results = [function(chunk) for chunk in chunks(images)]
+    return results[0] if len(results) == 1 else torch.cat(results)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from .base import Scorer
 from .dec import DEC, Complexity
 from .elbo import ELBO
 from .iwae import IWAE
-from .joint import Describer, Joint, Normality
+from .joint import Joint, Normality
 from .php import PHP
 
 IWAE_SAMPLES = 16
@@ -19,15 +19,15 @@ class Suite:
 
     def __init__(
         self,
-        describer: Describer,
+        vae: nn.Module,
         prior: LSTMPrior,
         complexity: Complexity,
         normality: Normality,
         noise: Tensor,
     ) -> None:
-        self.vae = vae = describer.vae
+        self.vae = vae
         self.prior, self.complexity, self.noise = prior, complexity, noise
-        self.joint = Joint(describer, normality)
+        self.joint = Joint(vae, normality)
         self.scorers: dict[str, Scorer] = {
             "joint": self.joint,
             "avoid": AVOID(vae, prior, complexity, noise[0]),

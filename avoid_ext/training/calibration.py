@@ -8,12 +8,12 @@ from ..conformal import Calibration
 from ..data import Images, read_named
 from ..methods import DEFAULT_ALPHA
 from ..model import Model
+from ..progress import progress_bar
 from ..scorers.joint import KINDS
 from ..scorers.suite import Suite
 from .fingerprints import fingerprints, refuse_if_known
 from .grouping import Groups, group_images, number_groups
 from .joint import fit_normality
-from .progress import progress_bar
 from .splits import Splits, split_for_calibration
 from .subset import Subset
 
@@ -60,7 +60,7 @@ def recalibrate(
     if not len(splits.reference):
         refuse_if_known(everything, model.known["joint"])
         return calibrated(model, splits)
-    normality = fit_normality(old.joint.describer, splits.reference, splits.held_out, model.seed)
-    suite = Suite(old.joint.describer, old.prior, old.complexity, normality, old.noise)
+    normality = fit_normality(old.vae, splits.reference, splits.held_out, model.seed)
+    suite = Suite(old.vae, old.prior, old.complexity, normality, old.noise)
     known = model.known | {"joint": fingerprints(splits.reference)}
     return calibrated(replace(model, suite=suite, known=known), splits)

@@ -9,14 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..scorers.joint.estimators import (
-    FARTHEST,
-    QUANTILES,
-    Expectation,
-    Mixture,
-    Neighbours,
-    Surprise,
-)
+from ..scorers.joint.estimators import FARTHEST, Expectation, Mixture, Neighbours, Surprise
 
 SMALLEST_SPREAD = 0.01  # most features are logarithms, so this is a change of 1%
 TRIMMED = 0.03  # three times the share of outliers that a training set may hold
@@ -25,6 +18,9 @@ MOST_COMPONENTS = 8
 IMAGES_PER_FEATURE = 8  # for each component
 BANK_IMAGES = 4096
 BANK_FEATURES = 288
+# The last stretch sets the slope of the tail. It stops short of the top few percent, which may be
+# outliers among the training images.
+QUANTILES = (0.0, 0.25, 0.5, 0.7, 0.95)
 
 
 def fit_gaussian(features: Tensor, ridge: float = 1e-3) -> Mixture:
@@ -64,7 +60,7 @@ def fit_neighbours(features: Tensor) -> Neighbours:
     scales = (variances + 0.01 * variances.mean() + 1e-12) ** -0.25
     projection = (axes * scales)[:, -BANK_FEATURES:]
     bank = functional.normalize((members - centre) @ projection)
-    return Neighbours(centre=centre, projection=projection, bank=bank)
+    return Neighbours(centre=centre, projection=projection.T, bank=bank)
 
 
 def fit_expectation(texture: Tensor, measurements: Tensor) -> tuple[Expectation, Tensor]:
@@ -82,9 +78,13 @@ def fit_expectation(texture: Tensor, measurements: Tensor) -> tuple[Expectation,
 
 
 def fit_surprise(values: Tensor) -> Surprise:
-    knots = values.double().quantile(torch.tensor(QUANTILES, dtype=torch.float64), dim=0)
+    shares = torch.tensor(QUANTILES, dtype=torch.float64)
+    knots = values.double().quantile(shares, dim=0, keepdim=True)
     gaps = knots.diff(dim=0).clamp(min=SMALLEST_SPREAD)
-    return Surprise(knots=torch.cat([knots[:1], gaps]).cumsum(0))
+    starts = torch.cat([knots[:1], gaps[:-1]]).cumsum(0)
+    ends = torch.cat([starts[1:], torch.full_like(starts[:1], torch.inf)])
+    rises = -(1 - shares).log().diff()
+    return Surprise(starts=starts, ends=ends, slopes=rises[:, None, None] / gaps)
 
 
 def _standardise(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -119,7 +119,7 @@ def _mixture(
 ) -> Mixture:
     """Folds the standardisation into the components."""
     return Mixture(
-        means=centre + means * spread,
+        means=(centre + means * spread)[:, None],
         whiteners=whiteners / spread[:, None],
-        log_heights=log_heights,
+        log_heights=log_heights[:, None],
     )

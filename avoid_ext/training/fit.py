@@ -14,10 +14,9 @@ from torch import Tensor, nn
 from ..data import Images, TrainingImages, read_images, read_named, read_training
 from ..files import StrPath
 from ..model import Model
-from ..models import VAE, LSTMPrior, check_vae, encode, private_copy
+from ..models import VAE, LSTMPrior, check_vae, encode, for_scoring, for_training, private_copy
 from ..scorers import ELBO, PHP
 from ..scorers.base import in_chunks
-from ..scorers.joint import Describer
 from ..scorers.suite import IWAE_SAMPLES, Suite
 from ..summary import Summary
 from .calibration import calibrated
@@ -46,6 +45,7 @@ class Settings:
     size: int | tuple[int, int] | None
     seed: int
     device: torch.device
+    precision: str
     n_id: int | None
     vae: nn.Module | None
     deduplicate: bool
@@ -87,34 +87,23 @@ def fit_model(
     noise = noise.to(device)
     for module in SLOW_IMPORTS:
         importlib.import_module(module)
-    plan.time_a_pass(ELBO(vae, noise[0]), probe.load())
+    plan.time_a_pass(ELBO(for_scoring(vae, settings.precision), noise[0]), probe.load())
     splits = plan.affordable(splits, keep_calibration=given is not None)
 
-    steps = 0
-    if trains:
-        saver = (
-            Checkpoint(checkpoint, _job(seed, plan.epochs, vae, splits.train))
-            if checkpoint
-            else None
-        )
-        budget = plan.for_vae(splits, len(everything))
-        with _own_randomness(settings):
-            steps = train_vae(
-                vae, splits.train, splits.held_out, budget, seed=seed, checkpoint=saver
-            ).steps
-    suite = _fit_scores(vae, splits, plan, noise, settings)
+    steps = _train(vae, splits, plan, settings, checkpoint, len(everything)) if trains else 0
+    suite = _fit_scores(for_scoring(vae, settings.precision), splits, plan, noise, settings)
     summary = Summary(
         images=len(everything),
         duplicates=splits.duplicates,
         train=len(splits.train),
         held_out=len(splits.held_out),
         calibration=0,
-        epochs=steps / steps_per_epoch(len(splits.train)),
+        epochs=steps / steps_per_epoch(len(splits.train), plan.team),
         held_out_elbo=splits.held_out.map(suite.scorers["elbo"]).double().mean().item(),
     )
     summary = _with_oddest(summary, suite, everything, data, plan.screened(len(everything)))
     known = dict.fromkeys(("vae", "joint"), fingerprints(splits.reference))
-    return calibrated(Model(shape, suite, None, summary, known, seed), splits)
+    return calibrated(Model(shape, vae, suite, None, summary, known, seed), splits)
 
 
 def _read(settings: Settings, images: Images) -> TrainingImages:
@@ -129,26 +118,57 @@ def _read(settings: Settings, images: Images) -> TrainingImages:
     return TrainingImages(read_images(data.pixels, shape).numpy(), data.names, shape)
 
 
-def _job(seed: int, epochs: int | None, vae: nn.Module, train: Subset) -> dict[str, str]:
-    """What a run must share with the one that it continues."""
+def _train(
+    vae: nn.Module,
+    splits: Splits,
+    plan: Plan,
+    settings: Settings,
+    checkpoint: StrPath | None,
+    images: int,
+) -> int:
+    """Returns the number of steps."""
+    team = plan.team
+    job = _job(settings, plan, vae, splits.train) if checkpoint or team.size > 1 else {}
+    if any(other != job for other in team.gather(job)):
+        raise ValueError("every process must be given the same images and settings")
+    with _own_randomness(settings, team.rank):
+        return train_vae(
+            for_training(vae, settings.precision),
+            splits.train,
+            splits.held_out,
+            plan.for_vae(splits, images),
+            seed=settings.seed,
+            checkpoint=Checkpoint(checkpoint, job) if checkpoint else None,
+            team=team,
+        ).steps
+
+
+def _job(settings: Settings, plan: Plan, vae: nn.Module, train: Subset) -> dict[str, str]:
+    """What a run must share with the one that it continues, and with the rest of its team."""
     images, weights = hashlib.blake2b(), hashlib.blake2b()
     for index in train.indices:
         images.update(train.pixels[index].tobytes())
     for weight in vae.parameters():
         weights.update(weight.detach().cpu().numpy().tobytes())
-    hashes = {"images": images.hexdigest(), "initial weights": weights.hexdigest()}
-    return {"seed": str(seed), "epochs": str(epochs), **hashes}
+    return {
+        "seed": str(settings.seed),
+        "epochs": str(plan.epochs),
+        "precision": settings.precision,
+        "numbers of processes": str(plan.team.size),
+        "images": images.hexdigest(),
+        "initial weights": weights.hexdigest(),
+    }
 
 
 @contextmanager
-def _own_randomness(settings: Settings) -> Iterator[None]:
+def _own_randomness(settings: Settings, rank: int) -> Iterator[None]:
     """A user's VAE may draw from the global generators, as dropout does."""
     gpus = [settings.device] if settings.device.type == "cuda" else []
     with torch.random.fork_rng(gpus, enabled=settings.vae is not None):
         if settings.vae is not None:
-            torch.default_generator.manual_seed(settings.seed)
+            torch.default_generator.manual_seed(settings.seed + rank)
             for gpu in gpus:
-                torch.cuda.default_generators[gpu.index].manual_seed(settings.seed)
+                torch.cuda.default_generators[gpu.index].manual_seed(settings.seed + rank)
         yield
 
 
@@ -162,13 +182,13 @@ def _fit_scores(
     reference, seed = splits.reference, settings.seed
     prior = LSTMPrior(seed=seed).to(settings.device)
     budget = plan.for_prior(len(reference))
-    train_prior(prior, posteriors(reference), posteriors(splits.held_out), budget, seed=seed)
+    train_prior(
+        prior, posteriors(reference), posteriors(splits.held_out), budget, seed=seed, team=plan.team
+    )
     sample = reference.select(slice(len(splits.held_out)))
     complexity = calibrate_dec(PHP(vae, prior, noise[0]), sample, settings.n_id)
-    height, width = reference.pixels.shape[2:]
-    describer = Describer(vae, height, width).to(settings.device)
-    normality = fit_normality(describer, reference, splits.held_out, seed)
-    return Suite(describer, prior, complexity, normality, noise)
+    normality = fit_normality(vae, reference, splits.held_out, seed)
+    return Suite(vae, prior, complexity, normality, noise)
 
 
 def _with_oddest(

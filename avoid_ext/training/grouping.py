@@ -50,8 +50,8 @@ class Grouping:
 
     def apart_from(self, indices: Indices, others: Indices) -> Indices:
         """Those of `indices` that share neither a run nor a group with any of `others`."""
-        shared = [np.isin(label[indices], label[others]) for label in (self.run, self.group)]
-        return indices[~np.any(shared, axis=0)]
+        run, group = (np.isin(label[indices], label[others]) for label in (self.run, self.group))
+        return indices[~(run | group)]
 
 
 def number_groups(

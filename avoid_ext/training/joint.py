@@ -1,11 +1,13 @@
 """Learns what normal images are like, for the `joint` score."""
 
 import torch
+from torch import nn
 
 from ..scorers.base import chunks
-from ..scorers.joint import Describer, Description, Normality
+from ..scorers.joint import Description, Normality, describe
 from ..scorers.joint.description import local_costs
 from ..scorers.joint.estimators import CostMap
+from ..scorers.joint.evidence import ONE_SIDED
 from .estimators import (
     SMALLEST_SPREAD,
     fit_expectation,
@@ -20,21 +22,19 @@ MAP_IMAGES = 256
 
 
 @torch.no_grad()
-def fit_normality(
-    describer: Describer, reference: Subset, held_out: Subset, seed: int
-) -> Normality:
+def fit_normality(vae: nn.Module, reference: Subset, held_out: Subset, seed: int) -> Normality:
     """Fits densities and neighbours to `reference`, and how far normal images stray to `held_out`.
 
     The VAE may have been trained on `reference`: no likelihood of those images is used.
     """
-    known, fresh = _describe(describer, reference), _describe(describer, held_out)
+    known, fresh = _describe(vae, reference), _describe(vae, held_out)
     normality = Normality()
     normality.texture = fit_mixture(known.texture, seed)
     normality.outline = fit_gaussian(known.outline, ridge=1e-2)
     normality.outline_neighbours = fit_neighbours(known.outline)
     normality.content_neighbours = fit_neighbours(known.latent)
     normality.expectation, residuals = fit_expectation(fresh.texture, normality.measure(fresh))
-    normality.tone = fit_gaussian(residuals[:, -fresh.tone.shape[1] :])
+    normality.tone = fit_gaussian(residuals[:, ONE_SIDED:])
     normality.surprise = fit_surprise(normality.oddness(fresh.texture, residuals))
 
     costs = local_costs(fresh.costs)
@@ -44,12 +44,12 @@ def fit_normality(
     return normality
 
 
-def _describe(describer: Describer, images: Subset) -> Description:
+def _describe(vae: nn.Module, images: Subset) -> Description:
     """On the CPU. Only the first images keep their costs, which are as large as the images."""
     parts, count = [], 0
     for batch in images.batches():
         for chunk in chunks(batch):
-            image = describer(chunk)
+            image = describe(vae, chunk)
             image = image._replace(costs=image.costs[: max(0, MAP_IMAGES - count)].clone())
             parts.append([field.cpu() for field in image])
             count += len(chunk)

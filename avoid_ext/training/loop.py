@@ -10,10 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..devices import send
+from ..progress import progress_bar
+from ..team import ALONE, Team
 from .checkpoint import Checkpoint
-from .progress import progress_bar
 
-BATCH_SIZE = 64
+BATCH_SIZE = 64  # for each process
 WARM_UP_STEPS = 20
 FEWEST_STEPS_BETWEEN_CHECKS = 40  # an epoch of a small set is too short to judge progress by
 PATIENCE = 4  # checks in a row without improvement; each halves the learning rate
@@ -45,8 +47,8 @@ class Outcome:
     stalls: int = 0
 
 
-def steps_per_epoch(count: int) -> int:
-    return math.ceil(count / BATCH_SIZE)
+def steps_per_epoch(count: int, team: Team) -> int:
+    return math.ceil(count / (BATCH_SIZE * team.size))
 
 
 def seeded(*keys: int) -> torch.Generator:
@@ -56,14 +58,23 @@ def seeded(*keys: int) -> torch.Generator:
 
 def draw_noise(like: Tensor, generator: torch.Generator) -> Tensor:
     """Standard normal noise from a CPU generator, so that it is the same on every device."""
-    return torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like.device)
+    return send(torch.randn(like.shape, generator=generator, dtype=like.dtype), like.device)
+
+
+class _Objective(nn.Module):
+    """DistributedDataParallel averages the gradients of whatever passes through a `forward`."""
+
+    def __init__(self, module: nn.Module, batch_loss: BatchLoss) -> None:
+        super().__init__()
+        self.module, self.forward = module, batch_loss
 
 
 class Loop:
     """Runs Adam on `batch_loss(positions, generator)`, and keeps the best weights on held-out data.
 
     The learning rate holds for half of the budget and then falls to zero, by steps or by the clock,
-    whichever is further along. A step whose gradient is not finite is skipped.
+    whichever is further along. A step whose gradient is not finite is skipped. No step waits
+    for a GPU. In a team, the leader's clock and held-out loss decide for all, and it alone saves.
     """
 
     def __init__(
@@ -75,10 +86,15 @@ class Loop:
         count: int,
         learning_rate: float,
         seed: int,
+        team: Team = ALONE,
     ) -> None:
         self.module = module
+        self.team = team
         self.batch_loss = batch_loss
-        self.held_out_loss = held_out_loss
+        if team.size > 1:
+            self.batch_loss = nn.parallel.DistributedDataParallel(_Objective(module, batch_loss))
+        self.held_out_loss: Callable[[], float] = lambda: team.agree(held_out_loss())
+        self.epoch_steps = steps_per_epoch(count, team)
         self.count = count
         self.learning_rate = learning_rate
         self.seed = seed
@@ -90,8 +106,8 @@ class Loop:
         self.settled = True  # False from a change of weights until the counters have caught up
 
     def run(self, budget: Budget, label: str, checkpoint: Checkpoint | None = None) -> Outcome:
-        if checkpoint and checkpoint.found:
-            self._restore(*checkpoint.found)
+        if checkpoint and (found := self.team.agree(checkpoint.found)):
+            self._restore(*found)
         try:
             self._train(budget, label, checkpoint)
         except KeyboardInterrupt:
@@ -106,20 +122,21 @@ class Loop:
 
     def _train(self, budget: Budget, label: str, checkpoint: Checkpoint | None) -> None:
         outcome = self.outcome
-        interval = max(steps_per_epoch(self.count), FEWEST_STEPS_BETWEEN_CHECKS)
+        interval = max(self.epoch_steps, FEWEST_STEPS_BETWEEN_CHECKS)
         started = time.monotonic() - outcome.seconds
         if outcome.loss == math.inf:
             self._check()
         self.module.train()
-        with progress_bar() as bar:
+        with progress_bar(hide=not self.team.leads) as bar:
             task = bar.add_task(label, total=1.0)
             while outcome.stalls < PATIENCE and outcome.steps < budget.steps:
                 if checkpoint and checkpoint.due():
                     self._save(checkpoint)
                 outcome.seconds = time.monotonic() - started
-                if outcome.seconds >= budget.seconds:
+                spent = self.team.agree(outcome.seconds / budget.seconds)
+                if spent >= 1:
                     break
-                done = max(outcome.steps / budget.steps, outcome.seconds / budget.seconds)
+                done = max(outcome.steps / budget.steps, spent)
                 self._step(min((outcome.steps + 1) / WARM_UP_STEPS, 2 * (1 - done)))
                 if outcome.steps % interval == 0 and outcome.steps < budget.steps:
                     self._check()
@@ -127,19 +144,24 @@ class Loop:
                 bar.update(task, completed=done, description=f"{label}, loss {outcome.loss:.1f}")
 
     def _step(self, schedule: float) -> None:
-        epoch, position = divmod(self.outcome.steps, steps_per_epoch(self.count))
+        epoch, position = divmod(self.outcome.steps, self.epoch_steps)
         if position == 0 or not self.batches:
             order = torch.randperm(self.count, generator=seeded(self.seed, 1, epoch))
-            self.batches = order.tensor_split(steps_per_epoch(self.count))
+            self.batches = order.tensor_split(self.epoch_steps)
         rate = self.learning_rate * min(schedule, 0.5**self.outcome.stalls)
         self.optimiser.param_groups[0]["lr"] = rate
+        batch, rank = self.batches[position], self.team.rank
         with torch.enable_grad():
-            generator = seeded(self.seed, 2, self.outcome.steps)
-            self.batch_loss(self.batches[position], generator).backward()
-        norm = nn.utils.clip_grad_norm_(self.parameters, GRADIENT_NORM, foreach=True)
+            generator = seeded(self.seed, 2, self.outcome.steps, rank)
+            self.batch_loss(batch[rank % len(batch) :: self.team.size], generator).backward()
+        gradients = [weight.grad for weight in self.parameters if weight.grad is not None]
+        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        # As it does for GradScaler, fused Adam divides by the first and skips a step on the second.
+        vars(self.optimiser).update(
+            grad_scale=(norm / GRADIENT_NORM).clamp(min=1), found_inf=(~norm.isfinite()).float()
+        )
         self.settled = False
-        if norm.isfinite():
-            self.optimiser.step()
+        self.optimiser.step()
         self.outcome.steps += 1
         self.optimiser.zero_grad()
 
@@ -157,7 +179,7 @@ class Loop:
         return {name: value.clone() for name, value in self.module.state_dict().items()}
 
     def _save(self, checkpoint: Checkpoint | None) -> None:
-        if checkpoint is None:
+        if checkpoint is None or not self.team.leads:
             return
         parts = {"now": self.module.state_dict(), "best": self.best}
         for index, state in self.optimiser.state_dict()["state"].items():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ..scorers import Scorer
+from ..team import Team
 from .loop import Budget, steps_per_epoch
 from .splits import LARGEST_PART, Splits
 
@@ -30,6 +31,7 @@ class Plan:
     minutes: float | None
     epochs: int | None
     started: float
+    team: Team
     seconds_a_pass: float = 0.0
 
     def __post_init__(self) -> None:
@@ -53,7 +55,7 @@ class Plan:
             before = time.monotonic()
             scorer(images).cpu()
             durations.append(time.monotonic() - before)
-        self.seconds_a_pass = max(min(durations), 1e-6) / len(images)
+        self.seconds_a_pass = self.team.agree(max(min(durations), 1e-6) / len(images))
 
     def affordable(self, splits: Splits, *, keep_calibration: bool) -> Splits:
         """Shortens the parts until finishing leaves most of the time for training."""
@@ -64,9 +66,8 @@ class Plan:
         return splits
 
     def for_vae(self, splits: Splits, images: int) -> Budget:
-        steps = (
-            math.inf if self.epochs is None else self.epochs * steps_per_epoch(len(splits.train))
-        )
+        epochs = math.inf if self.epochs is None else self.epochs
+        steps = epochs * steps_per_epoch(len(splits.train), self.team)
         if self.minutes is None:
             return Budget(steps=steps)
         screening = self.screened(images) * SCREENING_PASSES * self.seconds_a_pass
@@ -76,7 +77,7 @@ class Plan:
         return Budget(steps, max(seconds, 0.1 * self.seconds))
 
     def for_prior(self, images: int) -> Budget:
-        steps = min(PRIOR_STEPS, PRIOR_EPOCHS * steps_per_epoch(images))
+        steps = min(PRIOR_STEPS, PRIOR_EPOCHS * steps_per_epoch(images, self.team))
         return Budget(steps, PRIOR_SHARE * self.seconds)
 
     def screened(self, images: int) -> int:

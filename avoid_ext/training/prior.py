@@ -5,7 +5,9 @@ from torch import Tensor
 
 from avoid_kernels.twins import gaussian_kl
 
+from ..devices import send
 from ..models import LSTMPrior, sample
+from ..team import ALONE, Team
 from .loop import Budget, Loop, Outcome, draw_noise, seeded
 
 LEARNING_RATE = 5e-3  # at the paper's 1e-4, a few hundred steps would leave it at N(0, I)
@@ -14,11 +16,18 @@ Posteriors = tuple[Tensor, Tensor]  # mean and log-variance, each [N, D]
 
 
 def train_prior(
-    prior: LSTMPrior, train: Posteriors, held_out: Posteriors, budget: Budget, *, seed: int = 0
+    prior: LSTMPrior,
+    train: Posteriors,
+    held_out: Posteriors,
+    budget: Budget,
+    *,
+    seed: int = 0,
+    team: Team = ALONE,
 ) -> Outcome:
     """Trains `prior` in place. The outcome's loss is the KL term of PHP."""
 
     def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
+        positions = send(positions, train[0].device)
         mean, logvar = (part[positions] for part in train)
         z = sample(mean, logvar, draw_noise(mean, generator))
         return gaussian_kl(mean, logvar, *prior(z)).mean()
@@ -31,5 +40,6 @@ def train_prior(
         count=len(train[0]),
         learning_rate=LEARNING_RATE,
         seed=seed,
+        team=team,
     )
     return loop.run(budget, "Fitting the prior")

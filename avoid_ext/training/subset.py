@@ -9,7 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from ..devices import send
+
 PIXELS_PER_PASS = 1 << 20
+GPU_SHARE = 0.25  # of its free memory
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,15 @@ class Subset:
         return Subset(self.pixels, self.indices[positions], self.device)
 
     def load(self) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(self.pixels[self.indices])).to(self.device)
+        return send(torch.from_numpy(np.ascontiguousarray(self.pixels[self.indices])), self.device)
+
+    def loader(self) -> Callable[[Tensor], Tensor]:
+        """Positions, on the CPU -> those images. A GPU with room to spare keeps them all."""
+        size = len(self) * self.pixels[0].size
+        if self.device.type != "cuda" or size > GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]:
+            return lambda positions: self.select(positions.numpy()).load()
+        images = self.map(lambda batch: batch)
+        return lambda positions: images[send(positions, self.device)]
 
     def batches(self) -> Iterator[Tensor]:
         step = PIXELS_PER_PASS // (self.pixels.shape[2] * self.pixels.shape[3])

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from ..models import encode, log_likelihood, sample, standard_kl
 from ..scorers import ELBO
+from ..team import ALONE, Team
 from .checkpoint import Checkpoint
 from .loop import Budget, Loop, Outcome, draw_noise, seeded
 from .subset import Subset
@@ -20,11 +21,13 @@ def train_vae(
     *,
     seed: int = 0,
     checkpoint: Checkpoint | None = None,
+    team: Team = ALONE,
 ) -> Outcome:
     """Trains `vae` in place. The outcome's loss is the negative ELBO."""
+    load = train.loader()
 
     def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
-        images = train.select(positions.numpy()).load()
+        images = load(positions)
         mean, logvar = encode(vae, images)
         z = sample(mean, logvar, draw_noise(mean, generator))
         return (standard_kl(mean, logvar) - log_likelihood(vae, z, images)).mean()
@@ -41,5 +44,6 @@ def train_vae(
         count=len(train),
         learning_rate=LEARNING_RATE,
         seed=seed,
+        team=team,
     )
     return loop.run(budget, "Training the VAE", checkpoint)

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#if AVOID_LANES == 8
+#if AVOID_LANES >= 8
 #include <immintrin.h>
 #endif
 
@@ -45,7 +45,10 @@ AVOID_INLINE Real splat(float value) { return value - Real{}; }
 AVOID_INLINE Real absolute(Real value) { return (Real)((Bits)value & 0x7fffffffu); }
 
 // Against a constant, GCC turns the plain form into a comparison and a blend.
-#if AVOID_LANES == 8
+#if AVOID_LANES == 16
+AVOID_INLINE Real at_least(Real value, Real floor) { return _mm512_maskz_max_ps(-1, floor, value); }
+AVOID_INLINE Real at_most(Real value, Real top) { return _mm512_maskz_min_ps(-1, top, value); }
+#elif AVOID_LANES == 8
 AVOID_INLINE Real at_least(Real value, Real floor) { return _mm256_max_ps(floor, value); }
 AVOID_INLINE Real at_most(Real value, Real ceiling) { return _mm256_min_ps(ceiling, value); }
 #else

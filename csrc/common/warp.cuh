@@ -1,4 +1,4 @@
-// Moves between the lanes of a warp. All 32 lanes must make each call together.
+// Moves and sums between the lanes of warps. All 32 lanes must make each call together.
 #pragma once
 
 #include "common/real.h"
@@ -21,6 +21,17 @@ AVOID_INLINE Number warp_sum(Number value) {
   for (int distance = kWarp / 2; distance > 0; distance /= 2)
     value += from_partner(value, distance);
   return value;
+}
+
+// The sum over the block, and a barrier. `partials` is in use until the next barrier.
+AVOID_INLINE float block_sum(float value, float* partials) {
+  value = warp_sum(value);
+  if (threadIdx.x % kWarp == 0) partials[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  float sum = 0.0f;
+  AVOID_KEEP_LOOP
+  for (unsigned warp = 0; warp < blockDim.x / kWarp; ++warp) sum += partials[warp];
+  return sum;
 }
 
 }  // namespace

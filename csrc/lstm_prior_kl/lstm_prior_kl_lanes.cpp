@@ -34,20 +34,23 @@ void pack(const LinearWeights& source, PackedLinear<Inputs, Outputs>& packed) {
   }
 }
 
-// The widest power-of-two strip of outputs whose sums fit in registers.
+// The widest power-of-two strip of outputs whose sums fit in registers. Eight vectors are enough
+// to hide the latency of a multiply-add.
 constexpr int strip_vectors(int rows, int outputs) {
   int vectors = 1;
-  while (2 * vectors * rows <= kAccumulators && 2 * vectors * kLanes <= outputs) vectors *= 2;
+  while (vectors < 8 && 2 * vectors * rows <= kAccumulators && 2 * vectors * kLanes <= outputs)
+    vectors *= 2;
   return vectors;
 }
 
 // out = in weight^T + bias for `rows` rows: whole groups of Rows here, and the rest recursively.
 template <bool Rectified, int Rows = kRegisterRows, int Inputs, int Outputs>
 void linear(const PackedLinear<Inputs, Outputs>& layer, const float (*in)[Inputs],
-            float (*out)[Outputs], int rows) {
+            float (*out)[Outputs], int rows, bool backwards = false) {
   constexpr int kVectors = strip_vectors(Rows, Outputs);
   const int whole = rows / Rows * Rows;
-  for (int strip = 0; whole && strip < Outputs; strip += kVectors * kLanes) {
+  for (int done = 0; whole && done < Outputs; done += kVectors * kLanes) {
+    const int strip = backwards ? Outputs - kVectors * kLanes - done : done;
     const float* const weights = &layer.weight[strip / kPanel][0][strip % kPanel];
     for (int top = 0; top < whole; top += Rows) {
       Real sums[Rows][kVectors];
@@ -77,7 +80,8 @@ void linear(const PackedLinear<Inputs, Outputs>& layer, const float (*in)[Inputs
     }
   }
   if constexpr (Rows > 1) {
-    if (whole < rows) linear<Rectified, Rows - 1>(layer, in + whole, out + whole, rows - whole);
+    if (whole < rows)
+      linear<Rectified, Rows - 1>(layer, in + whole, out + whole, rows - whole, backwards);
   }
 }
 
@@ -136,7 +140,8 @@ void run_block(const PriorProblem& problem, const PackedPrior& packed, int64_t f
   const float (*previous)[kHidden] = hidden;
   int waiting = 0;  // steps whose hidden states have yet to go through the head
   for (int64_t step = 0; step < problem.steps; ++step) {
-    linear<false>(packed.recurrent, previous, gates, samples);
+    // The weights overflow the first-level cache, so a step starts with those that the last used.
+    linear<false>(packed.recurrent, previous, gates, samples, step % 2);
     float (*const current)[kHidden] = hidden + waiting * samples;
     for (int i = 0; i < samples; ++i) {
       const float input = step ? problem.z[(first + i) * problem.steps + step - 1] : 0.0f;

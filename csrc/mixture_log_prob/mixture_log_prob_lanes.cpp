@@ -30,10 +30,17 @@ struct Tile {
   }
 };
 
-// The channels of one vector of pixels in the buffer.
+// The channels of one vector of pixels in the buffer. Using a channel also asks for a part of the
+// next tile, which spreads the waiting for memory evenly over the arithmetic. A prefetch past the
+// tensor's end is harmless.
 struct Column {
   Real* top;
-  AVOID_INLINE Real& operator[](int channel) const { return top[channel * kTileVectors]; }
+  uintptr_t ahead, ahead_stride;
+
+  AVOID_INLINE Real& operator[](int channel) const {
+    __builtin_prefetch(reinterpret_cast<void*>(ahead + channel * ahead_stride), 0, 2);
+    return top[channel * kTileVectors];
+  }
 };
 
 enum class Direction { kIn, kOut };
@@ -61,12 +68,12 @@ void copy_tile(const PixelView& view, const Tile& tile, int channels, Real* buff
     for (int vector = 0; vector < whole; ++vector) {
       for (int next = 0; next < channels; next += kLanes) {
         const int channel = next + kLanes > channels ? channels - kLanes : next;  // may overlap
-        const Column column{buffer + channel * kTileVectors + vector};
+        Real* const column = buffer + channel * kTileVectors + vector;
         Element* const corner = origin + vector * kLanes * pixel_stride + channel;
         Real square[kLanes];
         if constexpr (Way == Direction::kOut) {
           AVOID_UNROLL
-          for (int row = 0; row < kLanes; ++row) square[row] = column[row];
+          for (int row = 0; row < kLanes; ++row) square[row] = column[row * kTileVectors];
           transpose(square);
         }
         AVOID_UNROLL
@@ -74,7 +81,7 @@ void copy_tile(const PixelView& view, const Tile& tile, int channels, Real* buff
         if constexpr (Way == Direction::kIn) {
           transpose(square);
           AVOID_UNROLL
-          for (int row = 0; row < kLanes; ++row) column[row] = square[row];
+          for (int row = 0; row < kLanes; ++row) column[row * kTileVectors] = square[row];
         }
       }
     }
@@ -123,13 +130,20 @@ void visit_colours(const MixtureProblem& problem, const Tile& tile, Real* buffer
       tile_levels[colour][pixel] = 2 * plane[pixel * images.pixel_stride] - 255;
     }
   }
+  const PixelView& params = problem.params;
+  const int bytes = problem.storage == Storage::kFloat32 ? 4 : 2;
+  const uintptr_t origin =
+      reinterpret_cast<uintptr_t>(params.data) +
+      (tile.image * params.batch_stride + tile.first * params.pixel_stride) * bytes;
+  const uintptr_t stride = (params.channel_stride == 1 ? kLanes : params.channel_stride) * bytes;
   for (int pixel = 0; pixel < tile.count; pixel += kLanes) {
     Real levels[Colours];
     for (int colour = 0; colour < Colours; ++colour) {
       levels[colour] = load(tile_levels[colour] + pixel);
     }
-    visit(pixel, Column{buffer + pixel / kLanes}, MixtureChannels<Colours>{problem.components},
-          levels);
+    const Column column{buffer + pixel / kLanes,
+                        origin + (kTilePixels + pixel) * params.pixel_stride * bytes, stride};
+    visit(pixel, column, MixtureChannels<Colours>{problem.components}, levels);
   }
 }
 

@@ -48,17 +48,6 @@ struct Layout {
   }
 };
 
-// The sum over the block, and a barrier. Successive calls must alternate between two `partials`.
-AVOID_INLINE float block_sum(float value, float* partials) {
-  value = warp_sum(value);
-  if (threadIdx.x % kWarp == 0) partials[threadIdx.x / kWarp] = value;
-  __syncthreads();
-  float sum = 0.0f;
-  AVOID_KEEP_LOOP
-  for (unsigned warp = 0; warp < blockDim.x / kWarp; ++warp) sum += partials[warp];
-  return sum;
-}
-
 template <class Pixel>
 AVOID_INLINE void read_column(const SpectrumProblem& problem, int64_t index, const Layout& layout,
                               float* matrix) {
@@ -190,7 +179,8 @@ __global__ void __launch_bounds__(kLongestSide, OnChip ? 4 : 2)
     __syncthreads();
     if (thread < size) {
       float value[1] = {static_cast<float>(size - 1 - thread)};
-      bisect(diagonal, off_diagonal, size, value);
+      const Bidiagonal matrix{diagonal, off_diagonal};
+      bisect(&matrix, size, value);
       values[index * size + thread] = sqrtf(total) * value[0];
     }
   }

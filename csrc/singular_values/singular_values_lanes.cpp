@@ -103,22 +103,37 @@ void bidiagonalise(const Matrix& matrix, float* diagonal, float* off_diagonal) {
   }
 }
 
-// Writes values [first, size), up to Count vectors of them at a time.
-template <int Count>
-void bisect_from(int first, const float* diagonal, const float* off_diagonal, int size, float norm,
-                 float* values) {
-  for (; size - first > (Count - 1) * kLanes; first += Count * kLanes) {
-    Real found[Count];
-    for (int i = 0; i < Count; ++i)
-      found[i] = splat(size - 1 - first - i * kLanes) - lane_numbers();
-    bisect(diagonal, off_diagonal, size, found);
-    for (int i = 0; i < Count * kLanes && first + i < size; ++i) {
-      values[first + i] = norm * element(found, i);
+// Bisection waits on a chain of divisions, so it takes this many vectors of values at a time. A
+// small matrix has fewer, and shares its turn with the next ones.
+constexpr int kChains = 8;
+
+// Up to kChains vectors of values that have yet to be found.
+struct Queue {
+  int size, length = 0;
+  Bidiagonal matrices[kChains];
+  struct {
+    int first;
+    float norm, *values;
+  } targets[kChains];
+
+  template <int Count = kChains>
+  void flush() {
+    if constexpr (Count > 0) {
+      if (length < Count) return flush<Count - 1>();
+      Real found[Count];
+      for (int i = 0; i < Count; ++i)
+        found[i] = splat(size - 1 - targets[i].first) - lane_numbers();
+      bisect(matrices, size, found);
+      for (int i = 0; i < Count; ++i) {
+        const auto [first, norm, values] = targets[i];
+        for (int lane = 0; lane < kLanes && first + lane < size; ++lane) {
+          values[first + lane] = norm * found[i][lane];
+        }
+      }
+      length = 0;
     }
   }
-  if constexpr (Count > 1)
-    bisect_from<Count - 1>(first, diagonal, off_diagonal, size, norm, values);
-}
+};
 
 }  // namespace
 
@@ -128,20 +143,27 @@ void spectrum_matrices<kLanes>(const SpectrumProblem& problem, int64_t begin, in
   const int size = problem.rows;
   const Matrix matrix{reinterpret_cast<Real*>(scratch), size,
                       (problem.columns + kLanes - 1) / kLanes};
+  float reduced[kChains][2][kLongestSide];  // the queue holds fewer matrices than this
+  Queue queue{size};
   for (int64_t index = begin; index < end; ++index) {
     (problem.is_int16 ? read_matrix<int16_t> : read_matrix<uint8_t>)(problem, index, matrix);
-    float diagonal[kLongestSide], off_diagonal[kLongestSide];
+    auto& [diagonal, off_diagonal] = reduced[index % kChains];
     bidiagonalise(matrix, diagonal, off_diagonal);
 
     double total = 0.0;
     for (int i = 0; i < size; ++i) total += double{diagonal[i]} + off_diagonal[i];
-    const float scale = total > 0.0 ? 1.0 / total : 0.0;
+    const float scale = total > 0.0 ? 1.0 / total : 0.0, norm = sqrt(total);
     for (int i = 0; i < size; ++i) {
       diagonal[i] *= scale;
       off_diagonal[i] *= scale;
     }
-    bisect_from<8>(0, diagonal, off_diagonal, size, sqrt(total), values + index * size);
+    for (int first = 0; first < size; first += kLanes) {
+      queue.matrices[queue.length] = {diagonal, off_diagonal};
+      queue.targets[queue.length] = {first, norm, values + index * size};
+      if (++queue.length == kChains) queue.flush();
+    }
   }
+  queue.flush();
 }
 
 }  // namespace avoid

@@ -43,12 +43,16 @@ AVOID_INLINE Reflector reflector(float first, float squared_norm) {
 // Bisection starts from the Frobenius norm, so the values are found to 2^-24 of it.
 constexpr int kBisectionSteps = 23;
 
-// Finds Count values at once, to overlap their divisions. `diagonal` and `off_diagonal` hold the
-// squared elements of a bidiagonal matrix, divided by their total. `values` holds on entry how many
-// values are smaller than the one wanted, and on return the value as a part of the Frobenius norm.
+// The squared elements of a bidiagonal matrix, divided by their total.
+struct Bidiagonal {
+  const float *diagonal, *off_diagonal;
+};
+
+// Finds Count values at once, one of each matrix, to overlap their divisions. `values` holds on
+// entry how many values are smaller than the one wanted, and on return the value as a part of the
+// Frobenius norm.
 template <int Count>
-AVOID_INLINE void bisect(const float* diagonal, const float* off_diagonal, int size,
-                         Real (&values)[Count]) {
+AVOID_INLINE void bisect(const Bidiagonal* matrices, int size, Real (&values)[Count]) {
   Real lower[Count] = {};
   float width = 1.0f;
   for (int step = 0; step < kBisectionSteps; ++step) {
@@ -64,9 +68,9 @@ AVOID_INLINE void bisect(const float* diagonal, const float* off_diagonal, int s
     for (int row = 0; row < size; ++row) {
       AVOID_UNROLL
       for (int i = 0; i < Count; ++i) {
-        const Real pivot = (diagonal[row] + carry[i]) + 0x1p-110f;  // never zero
+        const Real pivot = (matrices[i].diagonal[row] + carry[i]) + 0x1p-110f;  // never zero
         below[i] += pivot < 0.0f ? splat(1.0f) : splat(0.0f);
-        carry[i] = carry[i] / pivot * off_diagonal[row] + shift[i];
+        carry[i] = carry[i] / pivot * matrices[i].off_diagonal[row] + shift[i];
       }
     }
     AVOID_UNROLL

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from . import twins
+from .image_statistics import image_statistics
 from .lstm_prior_kl import lstm_prior_kl
 from .mixture_log_prob import mixture_log_prob
 from .singular_values import rank_search, singular_values
@@ -43,6 +44,7 @@ def check_kernels(device: torch.device) -> dict[str, bool]:
         "singular_values": (singular_values, twins.singular_values, [images]),
         "rank_search": (rank_search, twins.rank_search, [images, 20.0]),
         "lstm_prior_kl": (lstm_prior_kl, twins.lstm_prior_kl, [*latents, weights]),
+        "image_statistics": (image_statistics, twins.image_statistics, [images]),
     }
     return {name: _agrees(*case, device) for name, case in cases.items()}
 

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .statistics_twin import image_statistics as image_statistics
+
 
 def mixture_log_prob(params: Tensor, images: Tensor, *, per_pixel: bool = False) -> Tensor:
     """Uses sigmoid(a) - sigmoid(b) = sigmoid(a) sigmoid(-b) (1 - exp(b - a)): no cancellation."""

@@ -40,6 +40,7 @@ def test_no_kernel_spills_registers_or_has_a_stack(tmp_path):
         ("mixture_log_prob", (WRONG, WRONG)),
         ("mixture_log_prob_backward", (WRONG, WRONG, WRONG)),
         ("singular_values", (WRONG,)),
+        ("image_statistics", (WRONG,)),
         ("rank_search", (WRONG, 1.0)),
         ("lstm_prior_kl", (WRONG, WRONG, WRONG, [])),
     ],

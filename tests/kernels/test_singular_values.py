@@ -4,29 +4,7 @@ import pytest
 import torch
 
 from avoid_kernels import rank_search, singular_values, twins
-
-
-def pictures(height, width, channels=1):
-    """Noise, a smooth picture, and the degenerate cases that real data holds."""
-    shape = (channels, height, width)
-    noise = torch.randint(256, shape)
-    smooth = torch.randn(shape).cumsum(1).cumsum(2)
-    outer = torch.randint(16, (channels, height, 1)) * torch.randint(16, (channels, 1, width))
-    framed = torch.zeros(shape)
-    framed[:, height // 3 : -height // 3, width // 3 :] = 200
-    nearly_white = 255 - (torch.rand(shape) < 0.01).int()
-    kinds = [
-        noise,
-        128 + 127 * smooth / smooth.abs().max(),
-        outer,
-        framed,
-        nearly_white,
-        noise[:, torch.arange(height) % 3],
-        noise * (torch.rand(shape) < 0.02),
-        torch.eye(height, width).expand(shape) * 255,
-        *(torch.full(shape, level) for level in (0, 1, 77, 255)),
-    ]
-    return torch.stack([kind.byte() for kind in kinds])
+from image_cases import pictures
 
 
 def check(images, device):

@@ -6,42 +6,33 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from avoid_kernels import statistics_sizes
+
+from ... import ops
 from ...models import encode, log_likelihood
-from .outline import Outline
-from .texture import Texture, colour_planes
 
 WINDOW = 5  # pixels a side, for the likelihood of a spot
+FINE_DETAIL = 3  # the part of `texture` that tells smooth from rough: green's fourth ring
 
 
 class Description(NamedTuple):
-    texture: Tensor  # [B, 11 C + 3]
+    texture: Tensor  # [B, 11 C + 3], complexity scale by scale: the role that the rank plays in DEC
     outline: Tensor  # [B, 288]
+    levels: Tensor  # [B, 2 C], each plane's mean and contrast
     latent: Tensor  # [B, D], the posterior's mean
-    tone: Tensor  # [B, 1 + 2 C]: the cost of a pixel, and each plane's mean and contrast
-    spot: Tensor  # [B, 1], the cost of a pixel in the worst window
+    cost: Tensor  # [B, 2], that of a pixel in the worst window, and in the whole image
     costs: Tensor  # [B, H, W], each pixel's negative log-likelihood at the posterior's mean
 
 
-class Describer(nn.Module):
-    """uint8 [B, C, H, W] -> `Description`."""
-
-    def __init__(self, vae: nn.Module, height: int, width: int) -> None:
-        super().__init__()
-        self.vae = vae
-        self.texture = Texture(height, width)
-        self.outline = Outline(height, width)
-
-    def forward(self, images: Tensor) -> Description:
-        latent, _ = encode(self.vae, images)
-        costs = -log_likelihood(self.vae, latent, images, per_pixel=True)
-        planes = colour_planes(images)
-        brightness = planes.mean((2, 3), keepdim=True)
-        contrast = (planes - brightness).square_().mean((2, 3)).sqrt()
-        tone = [_logarithmic(costs.mean((1, 2))), brightness.flatten(1) / 64, contrast.log1p()]
-        spot = _logarithmic(_window_means(costs).amax((1, 2)))
-        return Description(
-            self.texture(planes), self.outline(images), latent, torch.cat(tone, dim=1), spot, costs
-        )
+def describe(vae: nn.Module, images: Tensor) -> Description:
+    """`images` is uint8 [B, C, H, W]."""
+    latent, _ = encode(vae, images)
+    costs = -log_likelihood(vae, latent, images, per_pixel=True)
+    cost = torch.stack([_window_means(costs).amax((1, 2)), costs.mean((1, 2))], dim=1)
+    cost = torch.asinh(cost / 0.02)  # like a logarithm, but a density's cost may be zero or less
+    statistics = ops.image_statistics(images)
+    texture, outline, levels = statistics.split_with_sizes(statistics_sizes(images.shape[1]), dim=1)
+    return Description(texture, outline, levels, latent, cost, costs)
 
 
 def local_costs(costs: Tensor) -> Tensor:
@@ -50,13 +41,5 @@ def local_costs(costs: Tensor) -> Tensor:
 
 
 def _window_means(costs: Tensor) -> Tensor:
-    """Adds shifted copies, one axis at a time, which is several times faster than pooling."""
-    for axis in (1, 2):
-        shifts = costs.unfold(axis, WINDOW, 1).unbind(3)
-        costs = sum(shifts[1:], shifts[0])
-    return costs / WINDOW**2
-
-
-def _logarithmic(cost: Tensor) -> Tensor:
-    """[B] -> [B, 1]. Like a logarithm, but a density's cost may be zero or negative."""
-    return torch.asinh(cost[:, None] / 0.02)
+    """One axis at a time, which is several times faster than pooling."""
+    return costs.unfold(1, WINDOW, 1).mean(3).mT.contiguous().unfold(1, WINDOW, 1).mean(3).mT

@@ -3,11 +3,11 @@
 Each is a few tensors, named by its annotations. `avoid_ext.training.estimators` fits them.
 """
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from ...models.linear import linear
 
 
 class Estimator(nn.Module):
@@ -20,13 +20,14 @@ class Estimator(nn.Module):
 class Mixture(Estimator):
     """[B, F] -> [B], the negative log-density of a Gaussian mixture, less a constant."""
 
-    means: Tensor  # [K, F]
+    means: Tensor  # [K, 1, F]
     whiteners: Tensor  # [K, F, F]
-    log_heights: Tensor  # [K]; zero for a lone Gaussian, which leaves half a squared distance
+    log_heights: Tensor  # [K, 1]; zero for a lone Gaussian, which leaves half a squared distance
 
     def forward(self, features: Tensor) -> Tensor:
-        distances = ((features - self.means[:, None]) @ self.whiteners).square().sum(2)
-        return -torch.logsumexp(self.log_heights[:, None] - 0.5 * distances, dim=0)
+        whitened = torch.bmm(features - self.means, self.whiteners)
+        terms = torch.add(self.log_heights, torch.linalg.vecdot(whitened, whitened), alpha=-0.5)
+        return -(terms.logsumexp(0) if len(terms) > 1 else terms[0])
 
 
 NEAREST = 5
@@ -36,13 +37,14 @@ class Neighbours(Estimator):
     """[B, F] -> [B], the log of the mean distance to the nearest normal images, by direction."""
 
     centre: Tensor  # [F]
-    projection: Tensor  # [F, P]
+    projection: Tensor  # [P, F]
     bank: Tensor  # [N, P], unit vectors
 
     def forward(self, features: Tensor) -> Tensor:
-        directions = functional.normalize((features - self.centre) @ self.projection)
-        cosines = functional.linear(directions, self.bank).topk(NEAREST).values
-        return (2.0001 - 2 * cosines).sqrt().mean(1).log()  # the root is steep at zero
+        directions = functional.normalize(linear(features - self.centre, self.projection))
+        cosines = linear(directions, self.bank).topk(NEAREST).values
+        squares = torch.rsub(cosines, 2.0001, alpha=2)  # the root is steep at zero
+        return squares.sqrt().mean(1).log()
 
 
 FARTHEST = 3.0  # spreads; a linear fit says nothing about textures beyond those it has seen
@@ -67,9 +69,6 @@ class Expectation(Estimator):
         return functional.linear(self.standardise(texture), self.weight, self.bias)
 
 
-# The last stretch sets the slope of the tail. It stops short of the top few percent, which may be
-# outliers among the training images.
-QUANTILES = (0.0, 0.25, 0.5, 0.7, 0.95)
 LINEAR_SURPRISE = 30.0
 
 
@@ -80,16 +79,12 @@ class Surprise(Estimator):
     ordered; then logarithmic, so that their rounding errors stay small.
     """
 
-    knots: Tensor  # [len(QUANTILES), M]
+    starts: Tensor  # [S, 1, M], of each linear stretch
+    ends: Tensor  # [S, 1, M]; the last stretch has none
+    slopes: Tensor  # [S, 1, M]
 
     def forward(self, values: Tensor) -> Tensor:
-        total = torch.zeros_like(values)
-        for index in range(1, len(QUANTILES)):
-            low, high = self.knots[index - 1], self.knots[index]
-            part = ((values - low) / (high - low)).clamp(
-                0, 1 if index + 1 < len(QUANTILES) else None
-            )
-            total += part * math.log((1 - QUANTILES[index - 1]) / (1 - QUANTILES[index]))
+        total = ((values.clamp(self.starts, self.ends) - self.starts) * self.slopes).sum(0)
         return LINEAR_SURPRISE * torch.asinh(total / LINEAR_SURPRISE)
 
 

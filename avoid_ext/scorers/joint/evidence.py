@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from ..base import LARGEST, Scorer, chunks, in_chunks, scoring
-from .description import Describer, Description, local_costs
+from .description import FINE_DETAIL, Description, describe, local_costs
 from .estimators import CostMap, Expectation, Mixture, Neighbours, Surprise
-from .texture import FINE_DETAIL
 
 KINDS = ("texture", "tone", "outline", "content", "spot")
 # Texture alone sees many faults, and a plain sum would drown it in the chance of the other kinds.
 # Weighting all of it would drown them in turn, so only its unusual part counts extra.
 USUAL_SURPRISE, TEXTURE_WEIGHT = 2.0, 4.0
+ONE_SIDED = 4  # three distances and the worst window's cost; only large values are odd
 
 
 class Evidence(NamedTuple):
@@ -44,18 +44,18 @@ class Normality(nn.Module):
         return normality
 
     def measure(self, image: Description) -> Tensor:
-        """[B, 4 + tone]: the measurements that texture confounds."""
+        """The measurements that texture confounds: ONE_SIDED of them, and then the tone."""
         distances = [
             (self.outline(image.outline) + 1e-3).log(),
             self.outline_neighbours(image.outline),
             self.content_neighbours(image.latent),
         ]
-        return torch.cat([torch.stack(distances, dim=1), image.spot, image.tone], dim=1)
+        return torch.cat([torch.stack(distances, dim=1), image.cost, image.levels], dim=1)
 
     def oddness(self, texture: Tensor, residuals: Tensor) -> Tensor:
         """[B, 6], in the order of KINDS with two for the outline. Larger is odder."""
-        two_sided = [self.texture(texture), self.tone(residuals[:, 4:])]
-        return torch.cat([torch.stack(two_sided, dim=1), residuals[:, :4]], dim=1)
+        two_sided = [self.texture(texture), self.tone(residuals[:, ONE_SIDED:])]
+        return torch.cat([torch.stack(two_sided, dim=1), residuals[:, :ONE_SIDED]], dim=1)
 
     def forward(self, image: Description) -> Tensor:
         """[B, len(KINDS)], in nats of surprise."""
@@ -73,18 +73,18 @@ def combine(kinds: Tensor) -> Tensor:
 class Joint(Scorer):
     """Minus the total surprise, in nats. `Detector.scorer("joint")` hands out a fitted one."""
 
-    def __init__(self, describer: Describer, normality: Normality) -> None:
+    def __init__(self, vae: nn.Module, normality: Normality) -> None:
         super().__init__()
-        self.describer = describer
+        self.vae = vae
         self.normality = normality
 
     def score(self, images: Tensor) -> Tensor:
-        return combine(in_chunks(lambda chunk: self.normality(self.describer(chunk)), images))
+        return combine(in_chunks(lambda chunk: self.normality(describe(self.vae, chunk)), images))
 
     def evidence(self, images: Tensor) -> Evidence:
         """What lies behind the scores of uint8 [B, C, H, W]."""
         with scoring(images.device):
-            parts = [self._evidence(self.describer(chunk)) for chunk in chunks(images)]
+            parts = [self._evidence(describe(self.vae, chunk)) for chunk in chunks(images)]
         return Evidence(*map(torch.cat, zip(*parts, strict=True)))
 
     def _evidence(self, image: Description) -> Evidence:

@@ -50,6 +50,8 @@ Number __shfl_xor_sync(unsigned mask, Number value, int distance) {
   return std::bit_cast<Number>(Bits(exchange_in_warp(mask, std::bit_cast<Bits>(value), distance)));
 }
 
+inline float cospif(float half_turns) { return std::cos(M_PI * half_turns); }
+
 using cudaError_t = const char*;  // what went wrong
 using cudaStream_t = void*;
 constexpr cudaError_t cudaSuccess = nullptr;
