@@ -17,7 +17,7 @@ TRIMMING_ROUNDS = 4
 MOST_COMPONENTS = 8
 IMAGES_PER_FEATURE = 8  # for each component
 BANK_IMAGES = 4096
-BANK_FEATURES = 288
+BANK_FEATURES = 128  # more detect no better, and scoring one image mostly reads the banks
 # The last stretch sets the slope of the tail. It stops short of the top few percent, which may be
 # outliers among the training images.
 QUANTILES = (0.0, 0.25, 0.5, 0.7, 0.95)
