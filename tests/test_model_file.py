@@ -9,7 +9,6 @@ from safetensors.torch import load_file, save_file
 
 from avoid_ext import Detector
 from avoid_ext.methods import METHODS
-from avoid_kernels import library
 
 
 def rewrite(source, target, drop=None, **settings):
@@ -31,14 +30,6 @@ def test_a_loaded_detector_is_the_saved_one(detector, model_file, clothes, tmp_p
     assert loaded.summary.oddest == ()
     loaded.save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == model_file.read_bytes()
-
-
-@pytest.mark.skipif(library.why_no_cuda() is not None, reason="needs a GPU")
-@pytest.mark.parametrize("method", ["joint", "php"])
-def test_a_gpu_scores_as_the_cpu_does(detector, model_file, clothes, method):
-    want = detector.score_samples(clothes[1], method)
-    scores = Detector.load(model_file, device="cuda").score_samples(clothes[1], method)
-    assert np.abs(scores - want).max() < 0.01 * want.std()
 
 
 def test_the_window_for_16_bit_images_is_saved(clothes, tmp_path):

@@ -1,0 +1,78 @@
+"""Two gloo processes on loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from avoid_ext import Detector
+from avoid_ext.data import Preprocessing, read_batches
+from avoid_ext.metrics import measure
+
+ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+
+
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT, timeout=300)
+
+
+def torchrun(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    return python("-m", "torch.distributed.run", *launch, *arguments)
+
+
+def test_score_writes_the_csv_of_a_single_process(model_file, clothes, save_images, tmp_path):
+    folder = save_images(tmp_path / "new", clothes[1][:300])
+    (folder / "0270.png").write_bytes(b"torn")
+    np.save(folder / "0100.npy", clothes[1][300:700])
+    arguments = ["-m", "avoid_ext.score", model_file, folder, "--device", "cpu", "-o"]
+    alone, shared = python(*arguments, tmp_path / "one"), torchrun(*arguments, tmp_path / "two")
+    assert (alone.returncode, shared.returncode) == (1, 1)
+    assert (tmp_path / "two").read_text().count("\n") == 701
+    assert (tmp_path / "two").read_bytes() == (tmp_path / "one").read_bytes()
+    assert shared.stdout == alone.stdout
+
+
+def test_train_saves_one_model(clothes, digits, tmp_path):
+    np.save(tmp_path / "clothes.npy", clothes[0][:500])
+    flags = ["-o", tmp_path / "model", "--epochs", "3", "--device", "cpu"]
+    done = torchrun("-m", "avoid_ext.train", tmp_path / "clothes.npy", *flags)
+    assert (done.returncode, done.stdout.count("Saved to")) == (0, 1), done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["clothes.npy", "model"]
+    detector = Detector.load(tmp_path / "model", device="cpu")
+    assert detector.summary.epochs == 3
+    assert measure(detector.score_samples(clothes[1]), detector.score_samples(digits)).auroc > 95
+
+
+def test_ranks_split_each_epoch_and_agree_on_when_to_stop(tmp_path):
+    done = torchrun(Path(__file__).with_name("disagreeing_ranks.py"), tmp_path)
+    assert done.returncode == 0, done.stderr
+    first, second = (torch.load(tmp_path / str(rank)) for rank in range(2))
+    assert first["steps"] == second["steps"] == {"clock": 10, "stall": 160}
+    assert sorted(first["seen"] + second["seen"]) == list(range(301))
+    assert first["weight"] == second["weight"] < 0
+
+
+@pytest.mark.parametrize("shares", [2, 3, 7])
+def test_shares_are_the_batches_in_turn(clothes, shares):
+    shape, images = Preprocessing(1, 28, 28), clothes[1][:23]
+    for source in (images, [images[:2], *images[2:7], images[7:]], images.float() / 255):
+        whole = list(read_batches(source, shape, batch_size=4))
+        for own in range(shares):
+            share = read_batches(source, shape, batch_size=4, share=(own, shares))
+            for found, want in zip(share, whole[own::shares], strict=True):
+                assert list(found.names) == list(want.names)
+                assert torch.equal(found.pixels, want.pixels)
+
+
+def test_distributed_needs_a_process_group(clothes):
+    with pytest.raises(ValueError, match="init_process_group"):
+        Detector().fit(clothes[0], distributed=True)

@@ -1,0 +1,125 @@
+"""What a GPU asks of the Python layer, checked on the CPU by watching every op that it calls."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from unittest.mock import Mock
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from avoid_ext import graphs
+from avoid_ext.methods import METHODS
+from avoid_ext.models import VAE, Architecture
+from avoid_ext.training import Budget, Subset, train_vae
+
+aten = torch.ops.aten
+WAITS = {aten.item, aten._local_scalar_dense, aten.is_nonzero, aten.nonzero, aten.equal}
+
+
+class Graph(TorchDispatchMode):
+    """Like a CUDA graph, it refuses to wait, and replays the same ops on the same memory."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.replays = [], 0
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op.overloadpacket in WAITS | {aten.lift_fresh}:
+            raise RuntimeError(f"{op} is not permitted while capturing")
+        result = op(*args, **kwargs or {})
+        self.calls.append((op, args, kwargs or {}, result))
+        return result
+
+    def replay(self):
+        self.replays += 1
+        for op, args, kwargs, result in self.calls:
+            for old, new in zip(tree_leaves(result), tree_leaves(op(*args, **kwargs)), strict=True):
+                if old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+@pytest.fixture
+def captured(monkeypatch):
+    """The graphs that have been made."""
+    made = []
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: made.append(Graph()) or made[-1])
+    monkeypatch.setattr(torch.cuda, "graph", lambda graph, **_: graph)
+    for name in ("device", "stream"):
+        monkeypatch.setattr(torch.cuda, name, nullcontext)
+    for name in ("Stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, Mock())
+    return made
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", METHODS)
+def test_every_scorer_is_captured_and_threads_get_their_own(captured, detector, clothes, method):
+    scorer, batches = detector.scorer(method), clothes[1][:24].split(2)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda images: graphs.replayed(scorer, images), batches))
+    (graph,) = captured
+    assert graph.replays == 1 + len(batches) - graphs.PLAIN_CALLS
+    assert torch.equal(torch.cat(found), torch.cat([scorer(images) for images in batches]))
+
+
+def test_graphs_are_few_and_small(captured, detector, clothes):
+    scorer = detector.scorer("elbo")
+    for size in [0, 400, *range(1, 12)] * 3:
+        assert len(graphs.replayed(scorer, clothes[1][:size])) == size
+    assert len(captured) == graphs.MOST_GRAPHS
+    assert max(len(graph.calls[-1][-1]) for graph in captured) == graphs.MOST_GRAPHS
+
+
+@pytest.mark.parametrize(
+    ("score", "reason"),
+    [
+        (lambda images: images.float().sum((1, 2, 3)) + images.sum().item(), "not permitted"),
+        (lambda images: torch.from_numpy(images.numpy().std((1, 2, 3))), "not permitted|differ"),
+    ],
+)
+def test_a_failed_capture_changes_no_score(captured, clothes, score, reason):
+    with pytest.warns(UserWarning, match=reason):
+        found = [graphs.replayed(score, images) for images in clothes[1][:5].split(1)]
+    assert found == [score(images) for images in clothes[1][:5].split(1)]
+    assert len(captured) == 1
+
+
+def test_training_steps_do_not_wait(clothes):
+    class Waits(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            self.count += op.overloadpacket in WAITS
+            return op(*args, **kwargs or {})
+
+    def waits(steps):
+        vae, images = VAE(1, 28, 28, Architecture(latent=8, widths=(4, 8))), clothes[0][:64]
+        with Waits() as mode:
+            train_vae(vae, Subset.of(images), Subset.of(images), Budget(steps=steps))
+        return mode.count
+
+    assert waits(1) == waits(6) > 0
+
+
+class TF32(TorchDispatchMode):
+    """Cuts the operands of every product to ten bits of mantissa, the coarser of TF32's ways."""
+
+    PRODUCTS = ("conv", "linear", "matmul", "mm")
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if any(word in op.name() for word in self.PRODUCTS):
+            cut = [(x.view(torch.int32) & -(1 << 13)).view(torch.float32) for x in args[:2]]
+            args = (*cut, *args[2:])
+        return op(*args, **kwargs or {})
+
+
+@pytest.mark.parametrize("method", ["joint", "avoid"])
+def test_tf32_keeps_the_false_alarm_rate(detector, clothes, method):
+    want = detector.p_values(clothes[1], method)
+    with TF32():
+        found = detector.p_values(clothes[1], method)
+    assert 0 < np.abs(found - want).mean() < 0.005
+    assert (found <= 0.05).mean() == pytest.approx((want <= 0.05).mean(), abs=0.005)
