@@ -1,11 +1,22 @@
 """The peer: the same computations written well in stock PyTorch, with none of our kernels."""
 
+from collections.abc import Callable, Iterable
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
-from avoid_ext.models import LSTMPrior, encode, sample
+from avoid_ext.models import VAE, LSTMPrior, encode, sample
 from avoid_ext.scorers import AVOID
 from avoid_kernels import twins
+
+from .timing import fastest
+
+
+def variants(function: Callable, device: torch.device, **options) -> dict[str, Callable]:
+    """Eager and compiled. On a GPU, the compiled one replays CUDA graphs."""
+    options["triton.cudagraphs"] = device.type == "cuda"
+    return {"eager": function, "compiled": torch.compile(function, dynamic=False, options=options)}
 
 
 def ranks_by_svd(images: Tensor, tolerance: float) -> Tensor:
@@ -14,34 +25,75 @@ def ranks_by_svd(images: Tensor, tolerance: float) -> Tensor:
 
 def ranks_by_gram(images: Tensor, tolerance: float) -> Tensor:
     """In float64, because float32 would lose the small singular values."""
-    matrices = images.double()
+    matrices = (images if images.shape[2] <= images.shape[3] else images.mT).double()
     values = torch.linalg.eigvalsh(matrices @ matrices.mT).clamp(min=0).sqrt().flip(2)
     return 1 + (twins.rank_errors(values, images[0, 0].numel()) > tolerance).sum(1)
 
 
+RANKS = {"`svdvals`": ranks_by_svd, "`eigvalsh`": ranks_by_gram}
+
+
 def prior_kl(prior: LSTMPrior, z: Tensor, mean: Tensor, logvar: Tensor) -> Tensor:
     """`nn.LSTM`'s kernel, which runs on oneDNN or cuDNN, then the head on all steps at once."""
-    return twins.gaussian_kl(mean, logvar, *prior(z))
+    return twins.gaussian_kl(mean, logvar, *(part.float() for part in prior(z)))
 
 
-class StockAvoid(nn.Module):
-    """AVOID on our scorer's own weights. Only the convolutions and likelihood run in chunks."""
+class StockVAE(VAE):
+    """For training: torch's own linear layers, and the likelihood in plain torch."""
 
-    def __init__(self, ours: AVOID, ranks, compiled: bool) -> None:
-        super().__init__()
-        self.ours, self.ranks = ours, ranks
-        self.reconstruct = torch.compile(self._reconstruct) if compiled else self._reconstruct
+    def __init__(self, *arguments) -> None:
+        super().__init__(*arguments)
+        self.to_posterior.__class__ = self.from_latent.__class__ = nn.Linear
 
-    def _reconstruct(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        mean, logvar = encode(self.ours.vae, images)
-        z = sample(mean, logvar, self.ours.noise)
-        return twins.mixture_log_prob(self.ours.vae.decode(z), images), z, mean, logvar
+    def log_likelihood(self, z: Tensor, images: Tensor) -> Tensor:
+        return twins.mixture_log_prob(self.decode(z), (images * 255).round().byte())
+
+
+def in_pieces(function: Callable, size: int, *tensors: Tensor) -> Tensor:
+    pieces = zip(*(tensor.split(size) for tensor in tensors), strict=True)
+    if len(tensors[0]) <= size:
+        return function(*tensors)
+    return torch.cat([function(*piece).clone() for piece in pieces])  # a graph reuses its output
+
+
+def best(functions: dict[str, Callable], sizes: Iterable[int], *tensors: Tensor):
+    """The name and the function that is fastest on `tensors`, at any of the chunk sizes."""
+    options = {
+        f"{name} by {size}": partial(in_pieces, function, size)
+        for name, function in functions.items()
+        for size in {min(size, len(tensors[0])) for size in sizes}
+    }
+    name = fastest({name: partial(option, *tensors) for name, option in options.items()})
+    return name, options[name]
+
+
+@torch.no_grad()
+def avoid(ours: AVOID, trial: Tensor, precision: str) -> tuple[str, Callable[[Tensor], Tensor]]:
+    """AVOID on our scorer's own weights, each of its three stages as it is fastest on `trial`."""
+    device, complexity = trial.device, ours.complexity
+    sizes = (1024, 4096) if trial.is_cuda else (16, 64)
+
+    def reconstruct(images: Tensor) -> Tensor:
+        mean, logvar = encode(ours.vae, images)
+        z = sample(mean, logvar, ours.noise)
+        likelihood = twins.mixture_log_prob(ours.vae.decode(z), images)
+        return torch.cat([likelihood[:, None], z, mean, logvar], dim=1)
+
+    def kl(reduced: bool, latents: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
+            return prior_kl(ours.prior, *latents.chunk(3, dim=1))
+
+    # Freezing lets the compiler treat the weights as constants, and pack them for the libraries.
+    name, network = best(variants(reconstruct, device, freezing=True), sizes, trial)
+    kls = {str(reduced): partial(kl, reduced) for reduced in {False, precision == "bfloat16"}}
+    _, divergence = best(kls, sizes, network(trial)[:, 1:].clone())
+    searches = {key: partial(rank, tolerance=complexity.tolerance) for key, rank in RANKS.items()}
+    _, ranks = best(searches, [4 * sizes[-1]], trial)
 
     @torch.no_grad()
-    def forward(self, images: Tensor, chunk: int) -> Tensor:
-        parts = [self.reconstruct(part) for part in images.split(chunk)]
-        likelihood, *latents = map(torch.cat, zip(*parts, strict=True))
-        complexity = self.ours.complexity
-        distance = (self.ranks(images, complexity.tolerance) - complexity.n_id).abs()
-        reward = complexity.weight * (1 - distance / complexity.n_id)
-        return likelihood - prior_kl(self.ours.prior, *latents) + reward
+    def score(images: Tensor) -> Tensor:
+        outputs = network(images)
+        reward = complexity.weight * (1 - (ranks(images) - complexity.n_id).abs() / complexity.n_id)
+        return outputs[:, 0] - divergence(outputs[:, 1:]) + reward
+
+    return name, score

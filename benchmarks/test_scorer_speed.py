@@ -1,68 +1,75 @@
-"""The whole scorer beside stock PyTorch on the reference network, and the detector as shipped."""
+"""The whole scorer, and the detector as shipped, beside stock AVOID on the reference network."""
 
-import timeit
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import torch
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 from avoid_ext import Detector
-from avoid_ext.models import REFERENCE, VAE, LSTMPrior
+from avoid_ext.models import REFERENCE, VAE, LSTMPrior, for_scoring
 from avoid_ext.scorers import AVOID, Complexity
 
 from . import stock
+from .pictures import SHAPES, crops, named
+from .timing import Work
 
-GROUP = "Whole scorer"
+pytestmark = [
+    pytest.mark.parametrize("ours", ["same weights", "as shipped"]),
+    pytest.mark.parametrize(
+        ("count", "precision"), [(4096, "float32"), (4096, "bfloat16"), (1, "float32")]
+    ),
+    pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES),
+]
 
 
-@pytest.fixture(scope="module")
-def avoid(device):
+@pytest.fixture(autouse=True)
+def fresh():
+    """Keeps the compiled peers, which two tests share."""
+    with torch._dynamo.config.patch(recompile_limit=64):
+        yield
+
+
+@cache
+def contenders(shape, count, precision, device):
     noise = torch.randn(200, generator=torch.Generator().manual_seed(0))
-    scorer = AVOID(VAE(3, 32, 32, REFERENCE), LSTMPrior(), Complexity(20, 1.0, 100.0), noise)
-    return scorer.to(device).eval().requires_grad_(False)
+    vae = for_scoring(VAE(*shape, REFERENCE), precision)
+    scorer = AVOID(vae, LSTMPrior(), Complexity(shape[1] * 5 // 8, 1.0, 100.0), noise)
+    scorer.to(device).eval().requires_grad_(False)
+    trial = crops(min(count, 4096 if device.type == "cuda" else 128), shape).to(device)
+    return scorer, *stock.avoid(scorer, trial, precision)
 
 
-@pytest.fixture(scope="module")
-def detector(photos, device):
-    """The banks are filled to their limit, since a large training set's would be."""
-    generator = torch.Generator().manual_seed(0)
-    noise = torch.randint(-20, 21, (7200, 3, 32, 32), generator=generator)
-    pairs = photos.cpu()[torch.randint(len(photos), (2, len(noise)), generator=generator)].short()
-    images = (pairs[0] // 2 + pairs[1].mT // 2 + 4 * noise[..., :8, :8].repeat(1, 1, 4, 4)).clamp(
-        0, 255
-    )
-    fitted = Detector(device=device, vae=VAE(3, 32, 32)).fit(images.byte(), epochs=0)
-    assert len(fitted.scorer().normality.content_neighbours.bank) == 4096
-    return fitted
+def network_flop(shape, architecture):
+    vae = VAE(*shape, architecture).to("meta")
+    with FlopCounterMode(display=False) as counter:
+        vae.decode(vae.encode(torch.zeros(1, *shape, device="meta"))[0])
+    return counter.get_total_flops()
 
 
-def fastest(options, run):
-    return min(
-        options, key=lambda option: min(timeit.repeat(partial(run, option), number=1, repeat=3))
-    )
-
-
-@pytest.mark.parametrize("contender", ["eager", "compiled"])
-def test_stock_avoid(race, avoid, photos, batch, contender):
-    """The peer takes whichever rank search and chunk size is fastest here."""
-    images = photos[:batch]
-    ranks = fastest([stock.ranks_by_svd, stock.ranks_by_gram], lambda rank: rank(images, 1.0).cpu())
-    peers = {}
-    for chunk in {min(batch, size) for size in (8, 32, 256)}:
-        peers[chunk] = stock.StockAvoid(avoid, ranks, contender == "compiled")
-    with torch._dynamo.config.patch(automatic_dynamic_shapes=False):
-        chunk = fastest(peers, lambda size: peers[size](images, size).cpu())
-        scores = race(GROUP, contender, partial(peers[chunk], images, chunk))
-    assert_close(scores, avoid(images), rtol=1e-3, atol=0)
-
-
-def test_avoid(race, avoid, photos, batch):
-    scores = race(GROUP, "ours, `AVOID` on the same weights", partial(avoid, photos[:batch]))
-    assert_close(scores[:1], avoid(photos[:1]), rtol=1e-3, atol=0)
-
-
-def test_detector(race, detector, photos, batch):
-    images = photos[:batch].cpu().numpy()
-    scores = race(GROUP, "ours, `Detector` as shipped", partial(detector.score_samples, images))
-    assert scores[0] == pytest.approx(detector.scorer()(photos[:1]).item(), abs=0.01)
+def test_scorer(race, device, precisions, model_file, shape, count, precision, ours):
+    if precision not in precisions:
+        pytest.skip(f"this device has no {precision}")
+    scorer, name, peer = contenders(shape, count, precision, device)
+    on_host = crops(count, shape)
+    images = on_host.to(device)
+    case = f"{ours}, {precision}, {count:,} of {named(shape)}"
+    peers, dtype = {name: partial(peer, images)}, getattr(torch, precision)
+    if ours == "same weights":
+        flop = network_flop(shape, REFERENCE) + 400 * sum(
+            map(torch.numel, scorer.prior.parameters())
+        )
+        work = Work(count * flop, sum(weight.nbytes for weight in scorer.parameters()), dtype)
+        results = race(f"`AVOID`, {case}", partial(scorer, images), peers, work)
+        assert_close(*results, rtol=5e-3, atol=0)
+        return
+    detector = Detector.load(model_file(shape), device=device, precision=precision)
+    tensors = detector.scorer().state_dict()
+    banks = [tensor.numel() for key, tensor in tensors.items() if key.endswith("bank")]
+    flop = network_flop(shape, None) + 2 * sum(banks)
+    work = Work(count * flop, sum(tensor.nbytes for tensor in tensors.values()), dtype)
+    job = partial(detector.score_samples, on_host.numpy())
+    scores, _ = race(f"`Detector`, {case}", job, peers, work)
+    assert banks == [4096 * 128] * 2
+    assert scores[0] == pytest.approx(detector.scorer()(images[:1]).item(), rel=0.05, abs=0.1)

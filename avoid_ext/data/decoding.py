@@ -98,6 +98,9 @@ def _values(image: Image.Image) -> Array:
         image = image.copy().convert("RGBA")
     elif len(image.getbands()) > 1 and image.mode not in ("RGB", "RGBA", "LA"):
         image = image.convert("RGB")
+    if image.mode == "RGB":  # as Pillow holds it, which spares packing it for torch to unpack again
+        padded = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
+        return as_nchw(padded.reshape(image.height, image.width, 4), "HWC")
     values = np.asarray(image)
     return as_nchw(values, "HW" if values.ndim == 2 else "HWC")
 

@@ -1,5 +1,6 @@
 """Every input is a stream of parts: arrays of images, files yet to decode, and failures."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +12,7 @@ import torch
 from .records import Array
 
 LOOK_AHEAD = 4  # files in flight for each thread
+SMALL_FILE = 4096  # bytes; its time goes into Python, where threads only get in each other's way
 
 Result = TypeVar("Result")
 
@@ -83,15 +85,24 @@ def _change(part: Block | Failure, change: Callable[[Array], Array]) -> list[Blo
     return [result for single in singles for result in _change(single, change)]
 
 
+def _is_large(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > SMALL_FILE
+
+
 def map_parts(work: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
-    """`map`, with files on a thread pool that starts at the second file."""
+    """`map`, with files on a thread pool that starts at the second, unless they are tiny."""
     threads = torch.get_num_threads()
     pending: deque[Future[Result]] = deque()
     pool = None
     after_file = False
     with ExitStack() as stack:
         for part in parts:
-            if isinstance(part, str) and after_file and threads > 1:
+            if (
+                isinstance(part, str)
+                and after_file
+                and threads > 1
+                and (pending or _is_large(part))
+            ):
                 if pool is None:
                     pool = ThreadPoolExecutor(threads, thread_name_prefix="image-reader")
                     stack.callback(pool.shutdown, cancel_futures=True)

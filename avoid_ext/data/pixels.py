@@ -22,12 +22,27 @@ def shrink(values: Array, preprocessing: Preprocessing) -> Array:
     # Channels-last uint8 is torch's vectorised path. It works in integers, channel by channel,
     # so the result does not depend on the batch, and grey saved as RGB stays grey.
     resized: torch.Tensor = torch.nn.functional.interpolate(
-        as_tensor(pixels.transpose(0, 2, 3, 1)).permute(0, 3, 1, 2),
+        as_tensor(_interleaved(pixels)).permute(0, 3, 1, 2),
         size,
         mode="bilinear",
         antialias=True,
     )
-    return resized.numpy()
+    return resized[:, : pixels.shape[1]].numpy()
+
+
+def _interleaved(pixels: Array) -> Array:
+    """[N, H, W, C]. Colours that were cut out of RGBA keep the fourth byte, to save a slow copy."""
+    colours, whole = pixels.transpose(0, 2, 3, 1), pixels.base
+    if isinstance(whole, np.ndarray) and whole.size == 4 * colours[..., 0].size:
+        padded = whole.reshape(*colours.shape[:3], 4)
+        if _place(padded[..., :3]) == _place(colours):
+            return padded
+    return colours
+
+
+def _place(view: Array) -> tuple[object, ...]:
+    strides = [stride for stride, size in zip(view.strides, view.shape, strict=True) if size > 1]
+    return view.ctypes.data, view.dtype, view.shape, strides
 
 
 def with_channels(pixels: Array, channels: int) -> Array:

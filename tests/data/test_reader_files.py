@@ -206,6 +206,7 @@ def test_pool_keeps_order_bounds_look_ahead_and_stops(tmp_path, monkeypatch):
 
     monkeypatch.setattr(decoding, "decode_file", recording)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr("avoid_ext.data.parts.SMALL_FILE", 0)
     batches = read_batches(tmp_path, NATIVE, batch_size=10)
     next(batches)
     batches.close()

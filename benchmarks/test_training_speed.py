@@ -1,0 +1,47 @@
+"""The time to reach the held-out ELBO of a short run in eager stock PyTorch, on the same recipe."""
+
+from functools import cache
+
+import pytest
+
+from avoid_ext import example
+from avoid_ext.models import REFERENCE, VAE
+from avoid_ext.training import Budget, Subset, train_vae
+
+from .pictures import GREY, SHAPES, crops, named
+from .stock import StockVAE
+
+PEER_STEPS = 150
+TRIED_STEPS = [150, 170, 200, 250, 300, 400, 600]
+NETWORKS = {"the same network": REFERENCE, "the default network": None}
+
+
+@cache
+def data(shape, device):
+    images = example.clothes()[0] if shape == GREY else crops(5000, shape)
+    return Subset.of(images[128:], device), Subset.of(images[:128], device)
+
+
+@cache
+def peer(shape, device):
+    return train_vae(
+        StockVAE(*shape, REFERENCE).to(device), *data(shape, device), Budget(PEER_STEPS)
+    )
+
+
+@pytest.mark.parametrize("network", NETWORKS)
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_training(benchmark, report, device, shape, network):
+    """The rate's schedule depends on the budget, so each try starts afresh."""
+
+    def train(steps):
+        vae = VAE(*shape, NETWORKS[network]).to(device)
+        return train_vae(vae, *data(shape, device), Budget(steps))
+
+    train(3)
+    goal = peer(shape, device)
+    outcomes = (outcome for outcome in map(train, TRIED_STEPS) if outcome.loss <= goal.loss)
+    outcome = benchmark.pedantic(next, [outcomes, None])
+    assert outcome, f"the ELBO never reached {-goal.loss:.0f}"
+    case = f"Training {network}, {named(shape)}, {outcome.steps} steps to {-outcome.loss:,.0f} nats"
+    report(case, outcome.seconds, f"eager, to {-goal.loss:,.0f}", goal.seconds)

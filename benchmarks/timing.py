@@ -1,0 +1,76 @@
+"""Timing that survives a machine whose speed drifts: contenders take turns."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+
+from avoid_ext.models.linear import linear
+
+Job = Callable[[], object]
+TURN_SECONDS = 0.05
+FEWEST_TURNS, SECONDS_OF_TURNS = 3, 1.5
+
+
+def finished(job: Job) -> object:
+    result = job()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return result
+
+
+def turn(job: Job) -> float:
+    """The median seconds of the calls that fit a turn, so that a short job runs on warm caches."""
+    durations: list[float] = []
+    while sum(durations) < TURN_SECONDS:
+        before = time.perf_counter()
+        finished(job)
+        durations.append(time.perf_counter() - before)
+    return statistics.median(durations)
+
+
+def in_turns(jobs: Mapping[str, Job]) -> dict[str, float]:
+    """Each job's median seconds."""
+    turns: list[list[float]] = []
+    started = time.perf_counter()
+    while len(turns) < FEWEST_TURNS or time.perf_counter() - started < SECONDS_OF_TURNS:
+        turns.append([turn(job) for job in jobs.values()])
+    return dict(zip(jobs, map(statistics.median, zip(*turns, strict=True)), strict=True))
+
+
+def fastest(jobs: Mapping[str, Job]) -> str:
+    """Runs each first, which is when it compiles."""
+    for job in jobs.values():
+        finished(job)
+    return min(seconds := in_turns(jobs), key=seconds.get) if len(jobs) > 1 else next(iter(jobs))
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a job cannot avoid: arithmetic in matrix products, and bytes read or written."""
+
+    flop: float = 0
+    bytes: float = 0
+    dtype: torch.dtype = torch.float32
+
+    def probes(self, device: torch.device) -> dict[str, tuple[Job, float]]:
+        """Jobs that run at the machine's limits, each with how many of it this work amounts to."""
+        square, source, target = _operands(device, self.dtype)
+        probes = {
+            "products": (
+                lambda: torch.no_grad()(linear)(square, square),
+                self.flop / (2 * len(square) ** 3),
+            ),
+            "copying": (lambda: target.copy_(source), self.bytes / (2 * source.nbytes)),
+        }
+        return {name: probe for name, probe in probes.items() if probe[1]}
+
+
+@cache
+def _operands(device: torch.device, dtype: torch.dtype) -> tuple[torch.Tensor, ...]:
+    side, floats = (8192, 1 << 28) if device.type == "cuda" else (1024, 1 << 24)
+    square = torch.randn(side, side, device=device).to(dtype)
+    return square, *torch.ones(2, floats, device=device)
