@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 import torch
+import torch._inductor.config
 from torch import Tensor, nn
 
 from avoid_ext.models import VAE, LSTMPrior, encode, sample
@@ -13,10 +14,26 @@ from avoid_kernels import twins
 from .timing import fastest
 
 
-def variants(function: Callable, device: torch.device, **options) -> dict[str, Callable]:
+def variants(function: Callable, device: torch.device) -> dict[str, Callable]:
     """Eager and compiled. On a GPU, the compiled one replays CUDA graphs."""
-    options["triton.cudagraphs"] = device.type == "cuda"
-    return {"eager": function, "compiled": torch.compile(function, dynamic=False, options=options)}
+    mode = "reduce-overhead" if device.type == "cuda" else None
+    return {"eager": function, "compiled": torch.compile(function, dynamic=False, mode=mode)}
+
+
+def relaid_log_prob(params: Tensor, images: Tensor) -> Tensor:
+    """The compiled likelihood is faster on contiguous params, by more than a copy costs."""
+    return twins.mixture_log_prob(_contiguous(params), images)
+
+
+@torch.compiler.disable  # or the compiler would leave the copy out
+def _contiguous(tensor: Tensor) -> Tensor:
+    return tensor.contiguous()
+
+
+def likelihood_variants(using: Callable[[Callable], Callable], device: torch.device):
+    """`using` builds the function to time around a likelihood."""
+    relaid = variants(using(relaid_log_prob), device)["compiled"]
+    return {**variants(using(twins.mixture_log_prob), device), "compiled, relaid": relaid}
 
 
 def ranks_by_svd(images: Tensor, tolerance: float) -> Tensor:
@@ -73,10 +90,10 @@ def avoid(ours: AVOID, trial: Tensor, precision: str) -> tuple[str, Callable[[Te
     device, complexity = trial.device, ours.complexity
     sizes = (1024, 4096) if trial.is_cuda else (16, 64)
 
-    def reconstruct(images: Tensor) -> Tensor:
+    def reconstruct(log_prob: Callable, images: Tensor) -> Tensor:
         mean, logvar = encode(ours.vae, images)
         z = sample(mean, logvar, ours.noise)
-        likelihood = twins.mixture_log_prob(ours.vae.decode(z), images)
+        likelihood = log_prob(ours.vae.decode(z), images)
         return torch.cat([likelihood[:, None], z, mean, logvar], dim=1)
 
     def kl(reduced: bool, latents: Tensor) -> Tensor:
@@ -84,7 +101,9 @@ def avoid(ours: AVOID, trial: Tensor, precision: str) -> tuple[str, Callable[[Te
             return prior_kl(ours.prior, *latents.chunk(3, dim=1))
 
     # Freezing lets the compiler treat the weights as constants, and pack them for the libraries.
-    name, network = best(variants(reconstruct, device, freezing=True), sizes, trial)
+    with torch._inductor.config.patch(freezing=True):
+        networks = likelihood_variants(lambda log_prob: partial(reconstruct, log_prob), device)
+        name, network = best(networks, sizes, trial)
     kls = {str(reduced): partial(kl, reduced) for reduced in {False, precision == "bfloat16"}}
     _, divergence = best(kls, sizes, network(trial)[:, 1:].clone())
     searches = {key: partial(rank, tolerance=complexity.tolerance) for key, rank in RANKS.items()}

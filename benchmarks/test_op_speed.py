@@ -34,7 +34,7 @@ def likelihood(race, images, layout="channels-last", backward=False, note=""):
         return log_prob.detach().clone()
 
     params.requires_grad_(backward)
-    peers = stock.variants(twins.mixture_log_prob, images.device)
+    peers = stock.likelihood_variants(lambda log_prob: log_prob, images.device)
     results = race(
         f"`mixture_log_prob`{' and backward' * backward}, {layout}, {described(images)}{note}",
         partial(run, ops.mixture_log_prob),

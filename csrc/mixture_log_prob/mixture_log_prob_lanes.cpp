@@ -126,9 +126,12 @@ void visit_colours(const MixtureProblem& problem, const Tile& tile, Real* buffer
   float tile_levels[Colours][kTilePixels] = {};
   for (int colour = 0; colour < Colours; ++colour) {
     const uint8_t* const plane = tile.in<uint8_t>(images) + colour * images.channel_stride;
-    for (int pixel = 0; pixel < tile.count; ++pixel) {
-      tile_levels[colour][pixel] = 2 * plane[pixel * images.pixel_stride] - 255;
-    }
+    const auto convert = [&](int count, int64_t stride) __attribute__((always_inline)) {
+      for (int at = 0; at < count; ++at) tile_levels[colour][at] = 2 * plane[at * stride] - 255;
+    };
+    // With constants, the usual case compiles to a few vector instructions.
+    const bool usual = tile.count == kTilePixels && images.pixel_stride == 1;
+    usual ? convert(kTilePixels, 1) : convert(tile.count, images.pixel_stride);
   }
   const PixelView& params = problem.params;
   const int bytes = problem.storage == Storage::kFloat32 ? 4 : 2;

@@ -162,7 +162,7 @@ struct ExponentialSum {
   // A term's part of the sum. A negligible part is exactly zero: it scales unbounded derivatives.
   AVOID_INLINE Real share(Real exponent, Real factor) const {
     const Real gap = exponent - peak;
-    return (gap < -kNegligibleExponent ? splat(0.0f) : decay(gap)) * factor / scaled;
+    return (gap < -kNegligibleExponent ? splat(0.0f) : decay(gap)) * factor * (1.0f / scaled);
   }
 };
 
@@ -170,7 +170,12 @@ struct ExponentialSum {
 template <int Colours, class Params>
 AVOID_INLINE ExponentialSum logit_sum(const Params& params, MixtureChannels<Colours> channels) {
   ExponentialSum sum = ExponentialSum::empty();
-  for (int k = 0; k < channels.components; ++k) sum.add(params[channels.logit(k)], splat(1.0f));
+  for (int k = 0; k < channels.components; ++k) {
+    sum.peak = at_least(sum.peak, params[channels.logit(k)]);
+  }
+  for (int k = 0; k < channels.components; ++k) {
+    sum.scaled += decay(params[channels.logit(k)] - sum.peak);
+  }
   return sum;
 }
 
