@@ -31,13 +31,19 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {printable(message)} (see --help)\n")
 
-    def add_device(self) -> None:
+    def add_running_flags(self) -> None:
         self.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         self.add_argument(
             "--precision",
             choices=PRECISIONS,
             default=PRECISIONS[0],
             help="of the networks (default: %(default)s)",
+        )
+        self.add_argument(
+            "--backbone",
+            metavar="NAME|FOLDER",
+            help="a pretrained network to fit with, such as facebook/dinov2-small; "
+            "for a saved model, where its backbone is now",
         )
 
     def add_decision_flags(self) -> None:
@@ -102,6 +108,7 @@ def fit(
         device=options.device,
         precision=options.precision,
         n_id=options.n_id,
+        backbone=options.backbone,
         deduplicate=options.deduplicate,
     )
     return detector.fit(
@@ -112,6 +119,14 @@ def fit(
         groups=groups,
         checkpoint=checkpoint,
         distributed=distributed,
+    )
+
+
+def load(options: argparse.Namespace) -> "Detector":
+    from .detector import Detector
+
+    return Detector.load(
+        options.model, device=options.device, precision=options.precision, backbone=options.backbone
     )
 
 
@@ -142,7 +157,7 @@ def run(main: Callable[[], int]) -> NoReturn:
         sys.exit(main())
     except KeyboardInterrupt as error:
         _stop("interrupted", error, 130)
-    except (OSError, ValueError, MemoryError) as error:
+    except (OSError, ValueError, MemoryError, ImportError) as error:
         _stop(f"error: {error}", error, 2)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -50,6 +51,8 @@ class Detector:
         precision: "bfloat16" runs the networks in that type, where the device has it.
         n_id: DEC's reference rank; by default 5/8 of the short side.
         vae: your own VAE (see `avoid_ext.models.protocol`). The detector works on a copy.
+        backbone: a pretrained image network whose features `joint` also uses: a Hugging Face name
+            such as "facebook/dinov2-small", or a folder. It needs the `backbone` extra.
         deduplicate: keep copies and near-copies of an image on one side of every split.
     """
 
@@ -62,6 +65,7 @@ class Detector:
         precision: str = "float32",
         n_id: int | None = None,
         vae: nn.Module | None = None,
+        backbone: StrPath | None = None,
         deduplicate: bool = True,
     ) -> None:
         if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
@@ -70,9 +74,12 @@ class Detector:
             raise ValueError(f"n_id must be a whole number, got {n_id!r}")
         if vae is not None and not isinstance(vae, nn.Module):
             raise TypeError(f"vae must be an instance of nn.Module, got {vae!r}")
+        if backbone is not None and not (isinstance(backbone, str | os.PathLike) and backbone):
+            raise TypeError(f"backbone must be a Hugging Face name or a folder, got {backbone!r}")
         self.size: int | tuple[int, int] | None = size
         self.seed: int = int(seed)
         self.vae: nn.Module | None = vae
+        self.backbone: StrPath | None = backbone
         self.n_id: int | None = None if n_id is None else int(n_id)
         self.device: torch.device = choose_device(device)
         self.precision: str = choose_precision(precision, self.device)
@@ -112,7 +119,14 @@ class Detector:
 
         plan = Plan(minutes, epochs, started, Team.of_process_group() if distributed else ALONE)
         settings = Settings(
-            self.size, self.seed, self.device, self.precision, self.n_id, self.vae, self.deduplicate
+            self.size,
+            self.seed,
+            self.device,
+            self.precision,
+            self.n_id,
+            self.vae,
+            self.backbone,
+            self.deduplicate,
         )
         with self._shielded():
             self._model = fit_model(settings, plan, images, calibration, groups, checkpoint)
@@ -159,7 +173,11 @@ class Detector:
             [part.cpu() for part in model.suite.joint.evidence(batch)]
             for batch in self._batches(model, images)
         ]
-        return explain(Evidence(*map(torch.cat, zip(*parts, strict=True))), calibration)
+        return explain(
+            Evidence(*map(torch.cat, zip(*parts, strict=True))),
+            model.suite.joint.kinds,
+            calibration,
+        )
 
     def scorer(self, method: str = DEFAULT_METHOD) -> Scorer:
         """A copy of one method's `nn.Module`: uint8 [B, C, H, W] of the model's shape -> [B]."""
@@ -172,7 +190,7 @@ class Detector:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        """The model's channels, height and width, and its window for 16-bit images."""
+        """The channels, height and width at which images are read, and the window for 16 bits."""
         return self._fitted().preprocessing
 
     @property
@@ -192,12 +210,18 @@ class Detector:
         device: Device = None,
         precision: str = "float32",
         vae: nn.Module | None = None,
+        backbone: StrPath | None = None,
     ) -> Self:
-        """`vae` is needed if the detector was fitted with your own; its weights are overwritten."""
-        detector = cls(device=device, precision=precision, vae=vae)
+        """`vae` is needed if the detector was fitted with your own; its weights are overwritten.
+        `backbone` is the new place of one that has moved."""
+        detector = cls(device=device, precision=precision, vae=vae, backbone=backbone)
         with detector._shielded():
-            detector._model = model = load_model(path, detector.device, detector.precision, vae)
-        detector.size = model.preprocessing.height, model.preprocessing.width
+            detector._model = model = load_model(
+                path, detector.device, detector.precision, vae, backbone
+            )
+        detector.size = model.suite.size
+        if model.suite.backbone:
+            detector.backbone = model.suite.backbone.origin.source
         detector.seed, detector.n_id = model.seed, model.suite.complexity.n_id
         return detector
 
@@ -217,8 +241,8 @@ class Detector:
     def _score(self, model: Model, images: Images, method: str) -> NDArray[np.float32]:
         check_method(method)
         scorer = model.suite.scorers[method]
-        # Someone else's VAE may wait for the GPU or keep tensors, and neither shortcut allows that.
-        own = type(model.vae) is VAE
+        # Neither shortcut suits another's network, which may wait for the GPU or keep tensors.
+        own = type(model.vae) is VAE and not model.suite.backbone
         scores = []
         for batch in self._batches(model, images):
             with torch.inference_mode(own):

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .command import DATA_HELP, FIT_FLAGS, Parser, check_outputs, fit, run
+from .command import DATA_HELP, FIT_FLAGS, Parser, check_outputs, fit, load, run
 from .files import write_atomically
 from .methods import METHODS
 
@@ -35,7 +35,7 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
     parser.add_decision_flags()
-    parser.add_device()
+    parser.add_running_flags()
     parser.add_fit_flags()
     options = parser.parse_args()
 
@@ -65,12 +65,11 @@ def prepare_example(options: argparse.Namespace) -> "tuple[Detector, Batch, dict
 
 def prepare(options: argparse.Namespace) -> "tuple[Detector, Batch, dict[str, Batch]]":
     from .data import MIN_SIDE, Batch, Preprocessing, named_or_path
-    from .detector import Detector
     from .faults import apply_fault, faults_for
 
     sources = {name: named_or_path(name, train=False) for name in [options.id, *options.ood]}
     if options.model:
-        detector = Detector.load(options.model, device=options.device, precision=options.precision)
+        detector = load(options)
     else:
         for name, source in sources.items():  # an unreadable test image must not cost a whole fit
             read(name, source, Preprocessing(1, MIN_SIDE, MIN_SIDE))

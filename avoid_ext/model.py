@@ -12,8 +12,10 @@ from .data import Preprocessing
 from .files import StrPath
 from .methods import METHODS
 from .models import VAE, Architecture, LSTMPrior, for_scoring, private_copy
+from .models.backbone import Backbone
+from .models.pretrained import Origin, Pretrained, load_pretrained
 from .scorers import Complexity
-from .scorers.joint import KINDS, Normality
+from .scorers.joint import Normality, Recognition
 from .scorers.suite import Suite
 from .summary import Summary
 from .tensor_file import read_tensors, write_tensors
@@ -39,7 +41,8 @@ def save_model(model: Model, path: StrPath) -> None:
     parts: dict[str, Mapping[str, Tensor]] = {
         "vae": model.vae.state_dict(),
         "prior": suite.prior.state_dict(),
-        "normality": suite.joint.normality.state_dict(),
+        "normality": suite.normality.state_dict(),
+        "recognition": suite.recognition.state_dict() if suite.recognition else {},
         "known": model.known,
         "calibration": {name: torch.from_numpy(values) for name, values in scores.items()},
     }
@@ -49,6 +52,8 @@ def save_model(model: Model, path: StrPath) -> None:
             raise ValueError(f"refusing to save a model with NaN in {name}")
     settings = {
         "preprocessing": asdict(model.preprocessing),
+        "size": suite.size,
+        "backbone": asdict(suite.backbone.origin) if suite.backbone else None,
         "vae": type(model.vae).__name__,
         "architecture": asdict(model.vae.architecture) if type(model.vae) is VAE else None,
         "complexity": asdict(suite.complexity),
@@ -58,14 +63,38 @@ def save_model(model: Model, path: StrPath) -> None:
     write_tensors(path, "model", {**tensors, "noise": suite.noise}, settings)
 
 
-def load_model(path: StrPath, device: torch.device, precision: str, vae: nn.Module | None) -> Model:
+def load_model(
+    path: StrPath,
+    device: torch.device,
+    precision: str,
+    vae: nn.Module | None,
+    backbone: StrPath | None,
+) -> Model:
     tensors, settings = read_tensors(path, "model")
     try:
-        return _assemble(tensors, settings, device, precision, vae)
+        pretrained = _find_backbone(settings["backbone"], backbone)
+        network = Backbone(pretrained, device, precision) if pretrained else None
+        return _assemble(tensors, settings, device, precision, vae, network)
     except torch.OutOfMemoryError:
         raise
     except (KeyError, TypeError, RuntimeError) as error:
         raise ValueError(f"{path} is damaged: {type(error).__name__}: {error}") from error
+
+
+def _find_backbone(recorded: dict[str, Any] | None, place: StrPath | None) -> Pretrained | None:
+    if recorded is None:
+        if place is not None:
+            raise ValueError("this model was fitted without a backbone, and cannot be given one")
+        return None
+    origin = Origin(**recorded)
+    place = place or origin.source
+    found = load_pretrained(place, origin.revision if place == origin.source else None)
+    if found.origin.fingerprint != origin.fingerprint:
+        raise ValueError(
+            f"{found.origin.source} has other weights or preprocessing than the {origin.source} "
+            "that this model was fitted with; give a copy of that one as backbone= (--backbone)"
+        )
+    return found
 
 
 def _assemble(
@@ -74,17 +103,19 @@ def _assemble(
     device: torch.device,
     precision: str,
     vae: nn.Module | None,
+    backbone: Backbone | None,
 ) -> Model:
     def under(part: str) -> dict[str, Tensor]:
         names = [name for name in tensors if name.startswith(f"{part}.")]
         return {name.removeprefix(f"{part}."): tensors[name] for name in names}
 
     shape = Preprocessing(**settings["preprocessing"])
+    height, width = settings["size"]
     if vae is not None:
         vae = _load_own_vae(vae, under("vae"), settings["vae"])
     elif settings["architecture"]:
         architecture = Architecture(**_with_tuples(settings["architecture"]))
-        vae = VAE(shape.channels, shape.height, shape.width, architecture)
+        vae = VAE(shape.channels, height, width, architecture)
         vae.load_state_dict(under("vae"))
     else:
         name = settings["vae"]
@@ -99,11 +130,15 @@ def _assemble(
         Complexity(**settings["complexity"]),
         Normality.from_state_dict(under("normality")),
         tensors["noise"].to(device),
+        (height, width),
+        backbone,
+        Recognition.from_state_dict(under("recognition")) if backbone else None,
     )
     summary = Summary(**_with_tuples(settings["summary"]))
     calibration = None
     if summary.calibration:
-        scores = {name: tensors[f"calibration.{name}"].numpy() for name in (*METHODS, *KINDS)}
+        names = (*METHODS, *suite.joint.kinds)
+        scores = {name: tensors[f"calibration.{name}"].numpy() for name in names}
         calibration = Calibration(scores, summary.calibration_groups)
     known = {part: tensors[f"known.{part}"] for part in ("vae", "joint")}
     return Model(shape, vae, suite, calibration, summary, known, settings["seed"])

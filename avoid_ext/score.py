@@ -4,7 +4,7 @@ import sys
 from collections import deque
 from pathlib import Path
 
-from .command import DATA_HELP, Parser, check_outputs, run
+from .command import DATA_HELP, Parser, check_outputs, load, run
 from .methods import DEFAULT_METHOD, METHODS
 
 
@@ -17,18 +17,17 @@ def main() -> int:
         "--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s"
     )
     parser.add_decision_flags()
-    parser.add_device()
+    parser.add_running_flags()
     options = parser.parse_args()
     check_outputs([options.output, options.report], [options.model, options.data])
 
     from .data import named_or_path, read_batches
-    from .detector import Detector
     from .report.rows import write_rows
     from .report.tally import Tally
     from .team import launched
 
-    with launched(options.device) as (team, device):
-        detector = Detector.load(options.model, device=device, precision=options.precision)
+    with launched(options.device) as (team, options.device):
+        detector = load(options)
         tally = Tally(detector.calibration, options.method, options.alpha)
         images = named_or_path(options.data, train=False)
         batches = read_batches(

@@ -13,7 +13,7 @@ def main() -> int:
         "-o", "--output", type=Path, required=True, metavar="FILE", help="the model"
     )
     parser.add_argument("--resume", action="store_true", help="continue from FILE.checkpoint")
-    parser.add_device()
+    parser.add_running_flags()
     parser.add_fit_flags()
     options = parser.parse_args()
 

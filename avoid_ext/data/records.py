@@ -13,13 +13,21 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 MIN_SIDE = 8
-MAX_SIDE = 256
+MAX_SIDE = 256  # for the VAE
+MAX_DETAIL = 1024  # for a backbone
 FULL_RANGE = (0, 65535)
 
 Array: TypeAlias = NDArray[Any]
 Images: TypeAlias = Union[
     str, os.PathLike[str], "Image", Array, torch.Tensor, Dataset[Any], Iterable[Any]
 ]
+
+
+def check_size(height: int, width: int, largest: int) -> None:
+    if not all(isinstance(side, int) and MIN_SIDE <= side <= largest for side in (height, width)):
+        raise ValueError(
+            f"size must be whole numbers from {MIN_SIDE} to {largest}, got {height!r} x {width!r}"
+        )
 
 
 @dataclass(frozen=True)
@@ -37,14 +45,7 @@ class Preprocessing:
     def __post_init__(self) -> None:
         if self.channels not in (1, 3):
             raise ValueError(f"a model has 1 or 3 channels, got {self.channels!r}")
-        if not all(
-            isinstance(side, int) and MIN_SIDE <= side <= MAX_SIDE
-            for side in (self.height, self.width)
-        ):
-            raise ValueError(
-                f"size must be whole numbers from {MIN_SIDE} to {MAX_SIDE}, "
-                f"got {self.height!r} x {self.width!r}"
-            )
+        check_size(self.height, self.width, MAX_DETAIL)
         if self.window is not None:
             window = tuple(self.window)  # JSON gives a list
             if len(window) != 2 or not FULL_RANGE[0] <= window[0] < window[1] <= FULL_RANGE[1]:
@@ -59,6 +60,7 @@ class TrainingImages:
     pixels: Array  # uint8 [N, C, H, W], with any strides
     names: Sequence[str]
     preprocessing: Preprocessing
+    size: tuple[int, int]  # for the VAE; that of `pixels`, unless more detail was asked for
 
 
 @dataclass(frozen=True)

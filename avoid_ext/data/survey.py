@@ -10,7 +10,7 @@ import numpy as np
 
 from .parts import Failure, Part, load, map_parts
 from .pixels import is_16_bit, is_grey
-from .records import FULL_RANGE, MIN_SIDE
+from .records import FULL_RANGE, MAX_DETAIL, MIN_SIDE, Array
 
 DEFAULT_LONG_SIDE = 64
 HEADROOM = 1 / 8  # of the training range, on each side
@@ -23,12 +23,19 @@ class Survey:
 
     def default_size(self) -> tuple[int, int]:
         """The median height and width, scaled down to the default long side if larger."""
-        if not self.shapes:
-            return MIN_SIDE, MIN_SIDE
-        sides = np.repeat(list(self.shapes), list(self.shapes.values()), axis=0)
-        median = np.median(sides, axis=0)
+        median = self._median()
         height, width = median * min(1, DEFAULT_LONG_SIDE / median.max())
         return max(MIN_SIDE, round(height)), max(MIN_SIDE, round(width))
+
+    def detailed_size(self, size: tuple[int, int], detail: int) -> tuple[int, int]:
+        """At least `size`, and as much of the median shape as `detail` pixels a side can show."""
+        height, width = np.maximum(size, np.minimum(self._median(), min(detail, MAX_DETAIL)))
+        return round(height), round(width)
+
+    def _median(self) -> Array:
+        shapes = self.shapes or {(MIN_SIDE, MIN_SIDE): 1}
+        median: Array = np.median(np.repeat(list(shapes), list(shapes.values()), axis=0), axis=0)
+        return median
 
     def window(self) -> tuple[int, int] | None:
         """The range seen plus headroom, and at least 256 values, so that no level is skipped."""

@@ -13,15 +13,18 @@ from .names import join_names
 from .parts import Block, Failure, Part, converted, unreadable
 from .pixels import is_16_bit, is_grey, shrink, with_channels
 from .randomness import kept_random_state
-from .records import Array, Images, Preprocessing, TrainingImages
+from .records import MAX_SIDE, Array, Images, Preprocessing, TrainingImages, check_size
 from .sources import open_source
 from .spool import spooled
 from .survey import survey
 
 
-def read_training(images: Images, size: int | tuple[int, int] | None = None) -> TrainingImages:
+def read_training(
+    images: Images, size: int | tuple[int, int] | None = None, detail: int = 0
+) -> TrainingImages:
     """Read all images at `size`, a side or (height, width); None takes it from the images.
 
+    Images larger than that are kept at up to `detail` pixels a side, for a backbone.
     Raises ValueError naming the unreadable images, if there are any.
     """
     requested = None if size is None else _requested(size)
@@ -31,16 +34,17 @@ def read_training(images: Images, size: int | tuple[int, int] | None = None) -> 
             stack.enter_context(kept_random_state())
         parts: Callable[[], Iterator[Part]] = source.parts
         if source.once:
-            parts = stack.enter_context(spooled(_shrink_early(part, requested) for part in parts()))
+            early = None if detail else requested
+            parts = stack.enter_context(spooled(_shrink_early(part, early) for part in parts()))
         whole = source.whole()
         found = survey(parts() if whole is None else slabs(whole))
-        preprocessing = replace(
-            requested or Preprocessing(1, *found.default_size()), window=found.window()
-        )
+        size = (requested.height, requested.width) if requested else found.default_size()
+        preprocessing = Preprocessing(1, *found.detailed_size(size, detail), found.window())
         if whole is None or not _needs_no_conversion(whole, preprocessing):
             whole = _collect(parts(), preprocessing, found.shapes.total())
     pixels = _grey_if_colourless(whole)
-    return TrainingImages(pixels, whole.names, replace(preprocessing, channels=pixels.shape[1]))
+    preprocessing = replace(preprocessing, channels=pixels.shape[1])
+    return TrainingImages(pixels, whole.names, preprocessing, size)
 
 
 def _requested(size: int | tuple[int, int]) -> Preprocessing:
@@ -49,6 +53,7 @@ def _requested(size: int | tuple[int, int]) -> Preprocessing:
         height, width = map(operator.index, sides)
     except (TypeError, ValueError):
         raise ValueError(f"size must be a whole number or (height, width), got {size!r}") from None
+    check_size(height, width, MAX_SIDE)
     return Preprocessing(1, height, width)
 
 

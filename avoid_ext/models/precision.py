@@ -1,4 +1,4 @@
-"""Running a VAE's convolutions and linear layers in bfloat16. All else stays in float32."""
+"""Running a network's convolutions and linear layers in bfloat16. All else stays in float32."""
 
 from functools import partial
 from typing import Any
@@ -9,6 +9,19 @@ from torch import Tensor, nn
 from .protocol import private_copy
 
 CAST_LAYERS = (nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
+
+
+def in_bfloat16(device: torch.device, enabled: bool = True) -> torch.autocast:
+    """Without autocast's cache of weights, which a CUDA graph could not hold on to."""
+    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
+
+
+def cast_layers(network: nn.Module) -> nn.Module:
+    """Casts once, in place, the weights that autocast would cast at every call."""
+    for layer in network.modules():
+        if isinstance(layer, CAST_LAYERS):
+            layer.bfloat16()
+    return network
 
 
 class InBFloat16(nn.Module):
@@ -24,7 +37,7 @@ class InBFloat16(nn.Module):
 
 
 def _under_autocast(vae: nn.Module, name: str, *tensors: Tensor) -> Any:
-    with torch.autocast(tensors[0].device.type, torch.bfloat16, cache_enabled=False):
+    with in_bfloat16(tensors[0].device):
         return getattr(vae, name)(*tensors)
 
 
@@ -33,11 +46,7 @@ def for_training(vae: nn.Module, precision: str) -> nn.Module:
 
 
 def for_scoring(vae: nn.Module, precision: str) -> nn.Module:
-    """In bfloat16, a copy whose weights are cast once rather than at every call."""
+    """In bfloat16, a copy."""
     if precision == "float32":
         return vae
-    copy = private_copy(vae)
-    for layer in copy.modules():
-        if isinstance(layer, CAST_LAYERS):
-            layer.bfloat16()
-    return InBFloat16(copy)
+    return InBFloat16(cast_layers(private_copy(vae)))

@@ -59,7 +59,7 @@ def cards(detector: Detector, tally: Tally) -> list[Card]:
 
 def _picture(image: Unusual, shape: Preprocessing) -> Image.Image:
     """From the file if that still holds this image, since the model's copy is a thumbnail."""
-    scale = MAX_SIDE // max(shape.height, shape.width)
+    scale = max(1, MAX_SIDE // max(shape.height, shape.width))
     larger = replace(shape, channels=3, height=scale * shape.height, width=scale * shape.width)
     pixels = image.pixels.expand(3, -1, -1)
     if os.path.isfile(image.name):

@@ -18,7 +18,7 @@ from avoid_kernels.twins import rank_errors
 from .. import ops
 from ..metrics import roc
 from ..models import encode
-from ..scorers.base import in_chunks
+from ..scorers.base import in_chunks, thumbnails
 from .evaluation import NORMAL, Evaluation
 from .pictures import data_url
 from .tally import Tally
@@ -78,10 +78,11 @@ def ranks_and_latents(evaluation: Evaluation) -> str:
     """The paper's Fig. 4 and Fig. 3."""
     figure, (ranks, latents) = _panels(1, 2, 9.6, 4.4)
     detector = evaluation.detector
-    vae = detector.scorer("elbo").get_submodule("vae")
+    elbo = detector.scorer("elbo")
+    vae = elbo.get_submodule("vae")
     means = []
     for name, colour in _sets(evaluation):
-        images = evaluation.sets[name].pixels[:CURVE_IMAGES]
+        images = thumbnails(evaluation.sets[name].pixels[:CURVE_IMAGES], elbo.thumbnail)
         errors = rank_errors(ops.singular_values(images), images[0, 0].numel()).mean(0)
         ranks.plot(range(1, len(errors) + 1), errors, color=colour)
         some = images[: max(1, EMBEDDED_IMAGES // len(evaluation.sets))].to(detector.device)

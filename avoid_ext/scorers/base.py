@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 # On the CPU, this many pixels keep a layer's output in the cache and still repay reading the linear
 # layers' weights. On a GPU the limit only bounds memory.
@@ -33,11 +34,31 @@ def scoring(device: torch.device) -> Iterator[None]:
         yield
 
 
+def finite(scores: Tensor) -> Tensor:
+    return scores.nan_to_num(-LARGEST, -LARGEST)
+
+
+def thumbnails(images: Tensor, size: tuple[int, int] | None) -> Tensor:
+    """What the VAE sees of images that were read at a larger size for a backbone."""
+    if size is None or images.shape[2:] == size:
+        return images
+    return in_chunks(
+        lambda chunk: (
+            functional.interpolate(chunk.float(), size, mode="bilinear", antialias=True)
+            .round()
+            .byte()
+        ),
+        images,
+    )
+
+
 class Scorer(nn.Module):
     """uint8 [B, C, H, W] -> float32 [B]; higher is more in-distribution.
 
     An image on which the VAE overflows gets the lowest finite score, never NaN.
     """
+
+    thumbnail: tuple[int, int] | None = None  # the VAE's size, if images arrive larger
 
     def forward(self, images: Tensor) -> Tensor:
         if images.dtype != torch.uint8 or images.dim() != 4:
@@ -45,7 +66,7 @@ class Scorer(nn.Module):
                 f"a scorer takes uint8 [B, C, H, W], got {images.dtype} {list(images.shape)}"
             )
         with scoring(images.device):
-            return self.score(images).nan_to_num(-LARGEST, -LARGEST)
+            return finite(self.score(thumbnails(images, self.thumbnail)))
 
     def score(self, images: Tensor) -> Tensor:
         raise NotImplementedError

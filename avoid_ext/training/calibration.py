@@ -3,17 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from ..conformal import Calibration
 from ..data import Images, read_named
-from ..methods import DEFAULT_ALPHA
+from ..methods import DEFAULT_ALPHA, METHODS
 from ..model import Model
 from ..progress import progress_bar
-from ..scorers.joint import KINDS
-from ..scorers.suite import Suite
+from ..scorers.base import finite
 from .fingerprints import fingerprints, refuse_if_known
 from .grouping import Groups, group_images, number_groups
 from .joint import fit_normality
+from .recognition import with_backbone
 from .splits import Splits, split_for_calibration
 from .subset import Subset
 
@@ -23,12 +24,18 @@ def calibrated(model: Model, splits: Splits) -> Model:
     if not len(images):
         return model
     with progress_bar() as bar:
-        scores = {
-            method: images.map(scorer)
-            for method, scorer in bar.track(suite.scorers.items(), description="Calibrating")
-        }
-    kinds = images.map(lambda batch: suite.joint.evidence(batch).kinds)
-    scores.update(zip(KINDS, -kinds.T, strict=True))
+        task = bar.add_task("Calibrating", total=2 * len(images))
+
+        def measure(batch: Tensor) -> Tensor:
+            bar.advance(task, len(batch))
+            return suite.joint.evidence(batch).kinds
+
+        kinds = images.in_detail().map(measure)
+        scores = dict(zip(suite.joint.kinds, -kinds.T, strict=True))
+        scores["joint"] = finite(suite.joint.combine(kinds))
+        for method in [method for method in METHODS if method != "joint"]:
+            scores[method] = images.map(suite.scorers[method])
+            bar.advance(task, len(images) / (len(METHODS) - 1))
     calibration = Calibration(
         {name: np.sort(values.cpu().numpy()) for name, values in scores.items()},
         len(np.unique(splits.calibration_groups)),
@@ -52,7 +59,8 @@ def recalibrate(
     pixels, names = read_named(images, model.preprocessing)
     if not len(pixels):
         raise ValueError("there are no images to calibrate on")
-    everything, old = Subset.of(pixels, model.suite.noise.device), model.suite
+    old = model.suite
+    everything = Subset.of(pixels, old.noise.device).shrunk(old.size)
     refuse_if_known(everything, model.known["vae"])
     labels = number_groups(groups, images, names)
     grouping = group_images([everything], labels, model.seed, deduplicate=deduplicate)
@@ -61,6 +69,8 @@ def recalibrate(
         refuse_if_known(everything, model.known["joint"])
         return calibrated(model, splits)
     normality = fit_normality(old.vae, splits.reference, splits.held_out, model.seed)
-    suite = Suite(old.vae, old.prior, old.complexity, normality, old.noise)
+    suite = replace(old, normality=normality)
+    if old.backbone:
+        suite = with_backbone(suite, old.backbone, splits, model.seed)
     known = model.known | {"joint": fingerprints(splits.reference)}
     return calibrated(replace(model, suite=suite, known=known), splits)

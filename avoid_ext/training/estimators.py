@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..scorers.joint.estimators import FARTHEST, Expectation, Mixture, Neighbours, Surprise
+from ..scorers.joint.estimators import FARTHEST, CostMap, Expectation, Mixture, Neighbours, Surprise
 
 SMALLEST_SPREAD = 0.01  # most features are logarithms, so this is a change of 1%
 TRIMMED = 0.03  # three times the share of outliers that a training set may hold
@@ -85,6 +85,13 @@ def fit_surprise(values: Tensor) -> Surprise:
     ends = torch.cat([starts[1:], torch.full_like(starts[:1], torch.inf)])
     rises = -(1 - shares).log().diff()
     return Surprise(starts=starts, ends=ends, slopes=rises[:, None, None] / gaps)
+
+
+def fit_cost_map(costs: Tensor) -> CostMap:
+    """From [N, H, W]."""
+    usual = costs.median(0).values
+    spread = (costs - usual).square().mean((1, 2)).median().sqrt()
+    return CostMap(usual=usual, spread=spread.clamp(min=SMALLEST_SPREAD))
 
 
 def _standardise(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

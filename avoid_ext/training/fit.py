@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from ..data import Images, TrainingImages, read_images, read_named, read_trainin
 from ..files import StrPath
 from ..model import Model
 from ..models import VAE, LSTMPrior, check_vae, encode, for_scoring, for_training, private_copy
+from ..models.backbone import Backbone
+from ..models.pretrained import load_pretrained
 from ..scorers import ELBO, PHP
 from ..scorers.base import in_chunks
 from ..scorers.suite import IWAE_SAMPLES, Suite
@@ -28,12 +31,14 @@ from .joint import fit_normality
 from .loop import seeded, steps_per_epoch
 from .plan import Plan
 from .prior import Posteriors, train_prior
+from .recognition import with_backbone
 from .splits import Splits, split_for_fitting
 from .subset import Subset
 from .vae import train_vae
 
 ODDEST = 10
 PROBE_PIXELS = 1 << 16
+BACKBONE_PROBE = {"cpu": 3, "cuda": 16}  # images
 # The optimiser and the mixture import these. That takes seconds, which the plan has to see spent.
 SLOW_IMPORTS = ("torch._dynamo", "sklearn.mixture")
 
@@ -48,6 +53,7 @@ class Settings:
     precision: str
     n_id: int | None
     vae: nn.Module | None
+    backbone: StrPath | None
     deduplicate: bool
 
 
@@ -62,36 +68,45 @@ def fit_model(
     seed, device, trains = settings.seed, settings.device, plan.epochs != 0
     if not trains and settings.vae is None:
         raise ValueError("epochs=0 uses a trained VAE as it is, so it needs Detector(vae=...)")
-    data = _read(settings, images)
-    shape = data.preprocessing
-    choose_n_id(settings.n_id, shape.height, shape.width)
-    everything = Subset.of(data.pixels, device)
+    backbone = None
+    if settings.backbone is not None:
+        backbone = Backbone(load_pretrained(settings.backbone), device, settings.precision)
+    data = _read(settings, images, backbone.side if backbone else 0)
+    shape, size = data.preprocessing, data.size
+    choose_n_id(settings.n_id, *size)
+    everything = Subset.of(data.pixels, device).shrunk(size)
     sets = [everything]
     given_names: Sequence[str] = ()
     if calibration is not None:
         pixels, given_names = read_named(calibration, shape)
-        sets.append(Subset.of(pixels, device))
+        sets.append(Subset.of(pixels, device).shrunk(size))
     given = None if calibration is None else sets[1]
     labels = number_groups(groups, images, data.names, given_names)
     grouping = group_images(sets, labels, seed, deduplicate=settings.deduplicate)
     splits = split_for_fitting(everything, given, grouping, seed, seen=not trains)
 
     if settings.vae is None:
-        vae: nn.Module = VAE(shape.channels, shape.height, shape.width, seed=seed)
+        vae: nn.Module = VAE(shape.channels, *size, seed=seed)
     else:
         vae = private_copy(settings.vae)
     vae.to(device).eval()
-    probe = splits.held_out.select(slice(max(2, PROBE_PIXELS // (shape.height * shape.width))))
+    probe = splits.held_out.select(slice(max(2, PROBE_PIXELS // math.prod(size))))
     latent = check_vae(vae, probe.select(slice(2)).load())
     noise = torch.randn(1 + IWAE_SAMPLES, latent, generator=seeded(seed, 3), dtype=torch.float32)
     noise = noise.to(device)
     for module in SLOW_IMPORTS:
         importlib.import_module(module)
-    plan.time_a_pass(ELBO(for_scoring(vae, settings.precision), noise[0]), probe.load())
+    elbo = ELBO(for_scoring(vae, settings.precision), noise[0])
+    plan.seconds_a_pass = plan.clock(elbo, probe.load())
+    if backbone:
+        few = probe.select(slice(BACKBONE_PROBE[device.type])).in_detail().load()
+        plan.seconds_a_look = plan.clock(lambda images: backbone(images).embedding, few)
     splits = plan.affordable(splits, keep_calibration=given is not None)
 
     steps = _train(vae, splits, plan, settings, checkpoint, len(everything)) if trains else 0
     suite = _fit_scores(for_scoring(vae, settings.precision), splits, plan, noise, settings)
+    if backbone:
+        suite = with_backbone(suite, backbone, splits, seed)
     summary = Summary(
         images=len(everything),
         duplicates=splits.duplicates,
@@ -106,16 +121,16 @@ def fit_model(
     return calibrated(Model(shape, vae, suite, None, summary, known, seed), splits)
 
 
-def _read(settings: Settings, images: Images) -> TrainingImages:
+def _read(settings: Settings, images: Images, detail: int) -> TrainingImages:
     """A VAE that was made for colour gets colour, even from grey images."""
     vae = settings.vae
     if not isinstance(vae, VAE):
-        return read_training(images, settings.size)
-    data = read_training(images, vae.shape[1:] if settings.size is None else settings.size)
+        return read_training(images, settings.size, detail)
+    data = read_training(images, vae.shape[1:] if settings.size is None else settings.size, detail)
     shape = replace(data.preprocessing, channels=vae.shape[0])
     if shape == data.preprocessing:
         return data
-    return TrainingImages(read_images(data.pixels, shape).numpy(), data.names, shape)
+    return replace(data, pixels=read_images(data.pixels, shape).numpy(), preprocessing=shape)
 
 
 def _train(
@@ -188,14 +203,14 @@ def _fit_scores(
     sample = reference.select(slice(len(splits.held_out)))
     complexity = calibrate_dec(PHP(vae, prior, noise[0]), sample, settings.n_id)
     normality = fit_normality(vae, reference, splits.held_out, seed)
-    return Suite(vae, prior, complexity, normality, noise)
+    return Suite(vae, prior, complexity, normality, noise, reference.pixels.shape[2:])
 
 
 def _with_oddest(
     summary: Summary, suite: Suite, images: Subset, data: TrainingImages, count: int
 ) -> Summary:
     examined = np.linspace(0, len(images) - 1, count).round().astype(np.intp)
-    scores = images.select(examined).map(suite.joint).cpu().numpy()
+    scores = images.select(examined).map(suite.plain_joint).cpu().numpy()
     lowest = scores.argsort(kind="stable")[:ODDEST]
     oddest = tuple((data.names[int(examined[place])], float(scores[place])) for place in lowest)
     return replace(summary, examined=count, oddest=oddest)

@@ -6,10 +6,9 @@ from torch import nn
 from ..scorers.base import chunks
 from ..scorers.joint import Description, Normality, describe
 from ..scorers.joint.description import local_costs
-from ..scorers.joint.estimators import CostMap
 from ..scorers.joint.evidence import ONE_SIDED
 from .estimators import (
-    SMALLEST_SPREAD,
+    fit_cost_map,
     fit_expectation,
     fit_gaussian,
     fit_mixture,
@@ -37,10 +36,7 @@ def fit_normality(vae: nn.Module, reference: Subset, held_out: Subset, seed: int
     normality.tone = fit_gaussian(residuals[:, ONE_SIDED:])
     normality.surprise = fit_surprise(normality.oddness(fresh.texture, residuals))
 
-    costs = local_costs(fresh.costs)
-    usual = costs.median(0).values
-    spread = (costs - usual).square().mean((1, 2)).median().sqrt().clamp(min=SMALLEST_SPREAD)
-    normality.costs = CostMap(usual=usual, spread=spread)
+    normality.costs = fit_cost_map(local_costs(fresh.costs))
     return normality
 
 

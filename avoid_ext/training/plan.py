@@ -3,25 +3,29 @@
 import math
 import numbers
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..scorers import Scorer
 from ..team import Team
 from .loop import Budget, steps_per_epoch
+from .recognition import HELD_OUT_IMAGES, REFERENCE_IMAGES
 from .splits import LARGEST_PART, Splits
 
 DEFAULT_MINUTES = 10.0
 PRIOR_SHARE = 0.05  # of the time
 PRIOR_EPOCHS, PRIOR_STEPS = 10, 400  # the prior stops at whichever is less
-FINISHING_SHARE = 0.3  # at most, unless the parts are at their smallest
+# At most, unless the parts are at their smallest. A backbone needs the time more than a VAE.
+FINISHING_SHARE, FINISHING_SHARE_WITH_BACKBONE = 0.3, 0.7
 SMALLEST_PART = 100
 SCREENING_SHARE = 0.05  # for finding the oddest images
 SECONDS_OF_ESTIMATORS = 1.5
+LOOKS_OF_CORESETS = 100  # choosing the patches to remember, in passes of the backbone
 
 # What an image of each part costs after training, in passes of the ELBO.
-REFERENCE_PASSES, HELD_OUT_PASSES, CALIBRATION_PASSES, SCREENING_PASSES = 2.2, 4.5, 17.0, 1.3
+REFERENCE_PASSES, HELD_OUT_PASSES, CALIBRATION_PASSES, SCREENING_PASSES = 2.6, 5.0, 17.0, 1.5
+LOOK_PASSES = 1.15  # with the search for its patches
 
 
 @dataclass
@@ -33,6 +37,7 @@ class Plan:
     started: float
     team: Team
     seconds_a_pass: float = 0.0
+    seconds_a_look: float = 0.0  # for one image through the backbone
 
     def __post_init__(self) -> None:
         minutes, epochs = self.minutes, self.epochs
@@ -49,18 +54,22 @@ class Plan:
     def left(self) -> float:
         return self.seconds - (time.monotonic() - self.started)
 
-    def time_a_pass(self, scorer: Scorer, images: Tensor) -> None:
+    def clock(self, function: Callable[[Tensor], Tensor], images: Tensor) -> float:
+        """Seconds an image."""
+        if self.minutes is None:
+            return 0.0
         durations = []
         for _ in range(3):  # the first is slow
             before = time.monotonic()
-            scorer(images).cpu()
+            function(images).cpu()
             durations.append(time.monotonic() - before)
-        self.seconds_a_pass = self.team.agree(max(min(durations), 1e-6) / len(images))
+        return self.team.agree(max(min(durations), 1e-6) / len(images))
 
     def affordable(self, splits: Splits, *, keep_calibration: bool) -> Splits:
         """Shortens the parts until finishing leaves most of the time for training."""
         limit = LARGEST_PART
-        while limit > SMALLEST_PART and self._finishing(splits) > FINISHING_SHARE * self.seconds:
+        share = FINISHING_SHARE_WITH_BACKBONE if self.seconds_a_look else FINISHING_SHARE
+        while limit > SMALLEST_PART and self._finishing(splits) > share * self.seconds:
             limit = max(SMALLEST_PART, int(0.9 * limit))
             splits = splits.shortened(limit, calibration=not keep_calibration)
         return splits
@@ -82,11 +91,17 @@ class Plan:
 
     def screened(self, images: int) -> int:
         """How many images there is time to examine for the oddest."""
+        if self.minutes is None:
+            return images
         affordable = SCREENING_SHARE * self.seconds / (SCREENING_PASSES * self.seconds_a_pass)
         return int(min(images, max(affordable, SMALLEST_PART)))
 
     def _finishing(self, splits: Splits) -> float:
-        return self.seconds_a_pass * (
+        looks = min(len(splits.reference), REFERENCE_IMAGES) + min(
+            len(splits.held_out), HELD_OUT_IMAGES
+        )
+        looks += len(splits.calibration) + LOOKS_OF_CORESETS
+        return LOOK_PASSES * self.seconds_a_look * looks + self.seconds_a_pass * (
             REFERENCE_PASSES * len(splits.reference)
             + HELD_OUT_PASSES * len(splits.held_out)
             + CALIBRATION_PASSES * len(splits.calibration)

@@ -1,7 +1,7 @@
 """Some of the training images, by index, so that no split copies them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..devices import send
+from ..scorers.base import thumbnails
 
 PIXELS_PER_PASS = 1 << 20
 GPU_SHARE = 0.25  # of its free memory
@@ -17,22 +18,36 @@ GPU_SHARE = 0.25  # of its free memory
 
 @dataclass(frozen=True)
 class Subset:
-    """`pixels[indices]`, delivered to `device`. `pixels` is uint8 [N, C, H, W], perhaps on disk."""
+    """`pixels[indices]`, delivered to `device`. `pixels` is uint8 [N, C, H, W], perhaps on disk.
+
+    `detailed` holds the same images at the larger size that a backbone sees, if there is one.
+    """
 
     pixels: NDArray[Any]
     indices: NDArray[np.intp]
     device: torch.device
+    detailed: NDArray[Any] | None = None
 
     @classmethod
     def of(cls, pixels: NDArray[Any] | Tensor, device: torch.device | str = "cpu") -> "Subset":
         """All of the images."""
         return cls(np.asarray(pixels), np.arange(len(pixels)), torch.device(device))
 
+    def shrunk(self, size: tuple[int, int]) -> "Subset":
+        """The same images as thumbnails for the VAE. `in_detail` gives them back as they were."""
+        if self.pixels.shape[2:] == size or not len(self.pixels):
+            return self
+        small = Subset.of(self.pixels, self.device).map(lambda batch: thumbnails(batch, size).cpu())
+        return replace(self, pixels=small.numpy(), detailed=self.pixels)
+
+    def in_detail(self) -> "Subset":
+        return self if self.detailed is None else Subset(self.detailed, self.indices, self.device)
+
     def __len__(self) -> int:
         return len(self.indices)
 
     def select(self, positions: NDArray[Any] | slice) -> "Subset":
-        return Subset(self.pixels, self.indices[positions], self.device)
+        return replace(self, indices=self.indices[positions])
 
     def load(self) -> Tensor:
         return send(torch.from_numpy(np.ascontiguousarray(self.pixels[self.indices])), self.device)

@@ -2,5 +2,16 @@
 
 from .description import Description, describe
 from .evidence import KINDS, Evidence, Joint, Normality, combine
+from .recognition import JointWithBackbone, Recognition
 
-__all__ = ["KINDS", "Description", "Evidence", "Joint", "Normality", "combine", "describe"]
+__all__ = [
+    "KINDS",
+    "Description",
+    "Evidence",
+    "Joint",
+    "JointWithBackbone",
+    "Normality",
+    "Recognition",
+    "combine",
+    "describe",
+]

@@ -3,6 +3,9 @@
 Each is a few tensors, named by its annotations. `avoid_ext.training.estimators` fits them.
 """
 
+from collections.abc import Mapping
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,6 +18,18 @@ class Estimator(nn.Module):
         super().__init__()
         for name in type(self).__annotations__:
             self.register_buffer(name, tensors[name].float().contiguous())
+
+
+class Estimators(nn.Module):
+    """Several of them, named by the annotations."""
+
+    @classmethod
+    def from_state_dict(cls, tensors: Mapping[str, Tensor]) -> Self:
+        whole = cls()
+        for part, kind in cls.__annotations__.items():
+            own = {name: tensors[f"{part}.{name}"] for name in kind.__annotations__}
+            whole.add_module(part, kind(**own))
+        return whole
 
 
 class Mixture(Estimator):
@@ -45,6 +60,28 @@ class Neighbours(Estimator):
         cosines = linear(directions, self.bank).topk(NEAREST).values
         squares = torch.rsub(cosines, 2.0001, alpha=2)  # the root is steep at zero
         return squares.sqrt().mean(1).log()
+
+
+class Memory(Estimator):
+    """[..., F] -> [...], the mean cosine distance to the nearest of some remembered features."""
+
+    centre: Tensor  # [F]
+    bank: Tensor  # [N, F], unit vectors
+
+    def forward(self, features: Tensor, nearest: int) -> Tensor:
+        directions = functional.normalize(features - self.centre, dim=-1).to(features.dtype)
+        cosines = linear(directions, self.bank.to(features.dtype))
+        best = cosines.amax(-1, keepdim=True) if nearest == 1 else cosines.topk(nearest).values
+        return 1 - best.float().mean(-1)
+
+
+class Blend(Estimator):
+    """[B, M] -> [B], a weighted mean."""
+
+    weights: Tensor  # [M]
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values * self.weights).sum(1)
 
 
 FARTHEST = 3.0  # spreads; a linear fit says nothing about textures beyond those it has seen

@@ -1,14 +1,13 @@
 """From an image's description to its evidence of each kind, and from that to one score."""
 
-from collections.abc import Mapping
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from ..base import LARGEST, Scorer, chunks, in_chunks, scoring
+from ..base import LARGEST, Scorer, chunks, in_chunks, scoring, thumbnails
 from .description import FINE_DETAIL, Description, describe, local_costs
-from .estimators import CostMap, Expectation, Mixture, Neighbours, Surprise
+from .estimators import CostMap, Estimators, Expectation, Mixture, Neighbours, Surprise
 
 KINDS = ("texture", "tone", "outline", "content", "spot")
 # Texture alone sees many faults, and a plain sum would drown it in the chance of the other kinds.
@@ -23,7 +22,7 @@ class Evidence(NamedTuple):
     maps: Tensor  # [B, H, W], the cost around each pixel in spreads above that of normal images
 
 
-class Normality(nn.Module):
+class Normality(Estimators):
     """What normal images are like. `avoid_ext.training.joint` fits the parts in this order."""
 
     texture: Mixture
@@ -34,14 +33,6 @@ class Normality(nn.Module):
     tone: Mixture
     surprise: Surprise
     costs: CostMap
-
-    @classmethod
-    def from_state_dict(cls, tensors: Mapping[str, Tensor]) -> Self:
-        normality = cls()
-        for part, kind in cls.__annotations__.items():
-            own = {name: tensors[f"{part}.{name}"] for name in kind.__annotations__}
-            normality.add_module(part, kind(**own))
-        return normality
 
     def measure(self, image: Description) -> Tensor:
         """The measurements that texture confounds: ONE_SIDED of them, and then the tone."""
@@ -73,6 +64,8 @@ def combine(kinds: Tensor) -> Tensor:
 class Joint(Scorer):
     """Minus the total surprise, in nats. `Detector.scorer("joint")` hands out a fitted one."""
 
+    kinds: tuple[str, ...] = KINDS
+
     def __init__(self, vae: nn.Module, normality: Normality) -> None:
         super().__init__()
         self.vae = vae
@@ -81,10 +74,14 @@ class Joint(Scorer):
     def score(self, images: Tensor) -> Tensor:
         return combine(in_chunks(lambda chunk: self.normality(describe(self.vae, chunk)), images))
 
+    def combine(self, kinds: Tensor) -> Tensor:
+        return combine(kinds)
+
     def evidence(self, images: Tensor) -> Evidence:
         """What lies behind the scores of uint8 [B, C, H, W]."""
         with scoring(images.device):
-            parts = [self._evidence(describe(self.vae, chunk)) for chunk in chunks(images)]
+            small = thumbnails(images, self.thumbnail)
+            parts = [self._evidence(describe(self.vae, chunk)) for chunk in chunks(small)]
         return Evidence(*map(torch.cat, zip(*parts, strict=True)))
 
     def _evidence(self, image: Description) -> Evidence:

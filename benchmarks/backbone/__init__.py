@@ -1,0 +1,1 @@
+"""Pretrained backbones beside PyOD and anomalib. Run it with `python -m benchmarks.backbone`."""

@@ -1,0 +1,199 @@
+"""Tiny random backbones for everything around them, and a real one for what it sees."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from sklearn.datasets import load_sample_images
+from torch.testing import assert_close
+
+from avoid_ext import Detector, devices
+from avoid_ext.methods import METHODS
+from avoid_ext.metrics import measure
+from avoid_ext.models.backbone import Backbone
+from avoid_ext.models.pretrained import load_pretrained
+from avoid_ext.training.recognition import spread_out
+from tiny_backbones import save_network
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_network(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="module")
+def backed(folder, clothes):
+    detector = Detector(size=12, device="cpu", backbone=folder)
+    return detector.fit(clothes[0][:500], epochs=1, calibration=clothes[0][500:1500])
+
+
+@pytest.fixture
+def saved(backed, tmp_path):
+    backed.save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize(
+    ("kind", "embedding", "patches"),
+    [
+        ("dinov2", 32, (6, 6, 16)),
+        ("classifier", 32, (6, 6, 16)),
+        ("clip", 32, (6, 6, 16)),
+        ("resnet", 32, (3, 3, 24)),
+    ],
+)
+def test_features_of_each_family(tmp_path, clothes, kind, embedding, patches, precision):
+    first, again = (load_pretrained(save_network(tmp_path, kind)) for _ in range(2))
+    assert first.origin == again.origin
+    features = Backbone(first, CPU, precision)(clothes[1][:2])
+    assert (features.embedding.shape, features.patches.shape) == ((2, embedding), (2, *patches))
+
+
+def test_pixels_are_prepared_as_the_backbones_own_processor_does(folder):
+    image = torch.randint(256, (1, 3, 48, 48), dtype=torch.uint8)
+    inputs = transformers.AutoImageProcessor.from_pretrained(folder)(image, return_tensors="pt")
+    want = transformers.AutoModel.from_pretrained(folder)(**inputs).pooler_output
+    found = Backbone(load_pretrained(folder), CPU, "float32")(image).embedding
+    assert_close(found[:, :16], want, atol=1e-4, rtol=0)
+
+
+def test_the_backbone_sees_more_than_the_vaes_thumbnail(backed, clothes):
+    assert (backed.preprocessing.height, backed.scorer("elbo").vae.shape) == (28, (1, 12, 12))
+    explanation = backed.explain(clothes[1][:3])
+    assert explanation.maps.shape == (3, 28, 28)
+    assert list(explanation.p_values)[-2:] == ["meaning", "patch"]
+
+
+@pytest.mark.parametrize(("shape", "read_at"), [((100, 40), (48, 40)), ((9, 9), (16, 16))])
+def test_images_are_read_at_the_backbones_size_at_most(folder, shape, read_at):
+    images = iter(torch.randint(256, (100, 1, *shape), dtype=torch.uint8))
+    detector = Detector(size=16, device="cpu", backbone=folder).fit(images, minutes=0.01)
+    assert (detector.preprocessing.height, detector.preprocessing.width) == read_at
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_false_alarm_rate_holds(backed, clothes, method):
+    assert backed.is_ood(clothes[1], 0.1, method).mean() == pytest.approx(0.1, abs=0.04)
+
+
+def test_a_score_depends_on_neither_the_batch_nor_the_interface(backed, clothes):
+    images = clothes[1][:70]
+    scores = backed.score_samples(images)
+    assert np.allclose(backed.score_samples(images[66:67]), scores[66], atol=1e-3)
+    assert (backed.scorer()(images).numpy() == scores).all()
+    assert backed.score_samples(images[:0]).shape == (0,)
+    exported = torch.export.export(backed.scorer(), (images[:3],)).module()
+    assert np.allclose(exported(images[:3]), scores[:3], atol=1e-3)
+
+
+def test_a_fit_repeats(backed, folder, clothes, saved, tmp_path):
+    again = Detector(size=12, device="cpu", backbone=folder)
+    again.fit(clothes[0][:500], epochs=1, calibration=clothes[0][500:1500]).save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == saved.read_bytes()
+
+
+def test_calibrating_learns_the_new_normal(saved, digits, clothes):
+    detector = Detector.load(saved, device="cpu").calibrate(digits[:200])
+    assert detector.is_ood(digits[200:]).mean() < 0.2
+    assert detector.is_ood(clothes[1][:100]).mean() > 0.9
+    assert len(detector.scorer().recognition.images.bank) == 100
+
+
+def test_a_moved_backbone_is_accepted_and_another_refused(backed, saved, folder, clothes, tmp_path):
+    want = backed.score_samples(clothes[1][:5])
+    transformers.AutoModel.from_pretrained(folder).save_pretrained(tmp_path / "moved")
+    shutil.copy(folder / "preprocessor_config.json", tmp_path / "moved")
+    for place in (None, tmp_path / "moved"):
+        loaded = Detector.load(saved, device="cpu", backbone=place)
+        assert (loaded.score_samples(clothes[1][:5]) == want).all()
+        assert loaded.backbone == str(place or folder)
+
+    weights = load_file(tmp_path / "moved" / "model.safetensors")
+    weights = {name: weight.clone() for name, weight in weights.items()}
+    weights["layernorm.bias"][3] += 1e-3
+    save_file(weights, tmp_path / "moved" / "model.safetensors")
+    with pytest.raises(ValueError, match="has other weights"):
+        Detector.load(saved, backbone=tmp_path / "moved")
+
+
+def test_bfloat16_scores_alike(backed, saved, clothes, monkeypatch):
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
+    loaded = Detector.load(saved, device="cpu", precision="bfloat16")
+    found, want = (one.p_values(clothes[1][:200]) for one in (loaded, backed))
+    assert 0 < np.abs(found - want).mean() < 0.03
+
+
+def test_what_cannot_be_a_backbone(folder, model_file, tmp_path, monkeypatch):
+    with pytest.raises(ValueError, match="fitted without a backbone"):
+        Detector.load(model_file, backbone=folder)
+    with pytest.raises(ValueError, match=r"not a folder, and cannot be fetched.*--backbone"):
+        load_pretrained(tmp_path / "nowhere")
+
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    settings = json.loads((copy / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(settings | {"num_hidden_layers": 3}))
+    with pytest.raises(ValueError, match="lacks weights"):
+        load_pretrained(copy)
+
+    (copy / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Own", "AutoModel": "own.Own"}}
+    (copy / "config.json").write_text(json.dumps(settings | own))
+    with pytest.raises(ValueError, match=r"cannot load.*custom code"):
+        load_pretrained(copy)
+    assert not (tmp_path / "ran").exists()
+
+    (copy / "model.safetensors").rename(copy / "pytorch_model.bin")
+    with pytest.raises(ValueError, match=r"no \.safetensors"):
+        load_pretrained(copy)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(ImportError, match=r"pip install.*\[backbone\]"):
+        load_pretrained(folder)
+
+
+def test_nothing_is_imported_without_a_backbone(model_file):
+    code = f"""
+import sys, torch, avoid_ext.training.fit
+avoid_ext.Detector.load({str(model_file)!r}).explain(torch.zeros(1, 28, 28).byte())
+print(sorted({{"transformers", "huggingface_hub"}} & set(sys.modules)))
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_the_coreset_keeps_rare_patches():
+    common = torch.tensor([1.0, 0, 0, 0]) + 0.02 * torch.randn(20_000, 4)
+    directions = torch.nn.functional.normalize(torch.cat([common, torch.eye(4)[1:]]))
+    chosen = spread_out(directions, 200, torch.Generator().manual_seed(0))
+    assert len(chosen) == 200
+    assert (chosen[:, 1:].amax(0) == 1).all()
+
+
+def test_a_real_backbone_finds_a_scratch_that_the_thumbnail_loses():
+    try:
+        load_pretrained(name := "facebook/dinov2-small")
+    except ValueError as error:
+        if "cannot be fetched" not in str(error):
+            raise
+        pytest.skip(f"{name} cannot be downloaded here")
+    flower, random = Image.fromarray(load_sample_images().images[1]), np.random.default_rng(0)
+    turned = (
+        flower.rotate(angle, Image.Resampling.BICUBIC) for angle in random.uniform(0, 360, 120)
+    )
+    images = np.stack([picture.crop((208, 101, 432, 325)) for picture in turned])
+    detector = Detector(size=8, backbone=name, deduplicate=False).fit(images[:100], epochs=1)
+    scratched = images[110:].copy()
+    scratched[:, 150:152, 30:70], scratched[:, 152:154, 30:70] = 255, 0
+    normal, faulty = (detector.score_samples(some) for some in (images[100:110], scratched))
+    assert measure(normal, faulty).auroc > 95
+    for heat in detector.explain(scratched[:3]).maps:
+        row, column = np.unravel_index(heat.argmax(), heat.shape)
+        assert (abs(row - 152) < 20, abs(column - 50) < 35) == (True, True)
