@@ -16,7 +16,7 @@ from avoid_ext.scorers.joint.recognition import BACKBONE_KINDS
 Scorer = Callable[[list[Image.Image]], dict[str, np.ndarray]]
 DINOV2, RESNET = "facebook/dinov2-small", "microsoft/resnet-50"
 EPOCHS, CALIBRATION_IMAGES = 20, 40
-# anomalib keeps 10% by default, which takes hours on two cores. Its paper finds 1% nearly as good.
+# anomalib keeps 10% by default, which takes ten times as long to choose, and to search.
 CORESET = 0.01
 
 
