@@ -2,6 +2,7 @@
 
 import sys
 from collections import deque
+from itertools import chain
 from pathlib import Path
 
 from .command import DATA_HELP, Parser, check_outputs, load, run
@@ -21,7 +22,7 @@ def main() -> int:
     options = parser.parse_args()
     check_outputs([options.output, options.report], [options.model, options.data])
 
-    from .data import named_or_path, read_batches
+    from .data import Share, named_or_path, read_batches
     from .report.rows import write_rows
     from .report.tally import Tally
     from .team import launched
@@ -30,16 +31,21 @@ def main() -> int:
         detector = load(options)
         tally = Tally(detector.calibration, options.method, options.alpha)
         images = named_or_path(options.data, train=False)
-        batches = read_batches(
-            images, detector.preprocessing, strict=False, share=(team.rank, team.size)
-        )
+        share = Share(team.rank, team.size)
+        batches = read_batches(images, detector.preprocessing, strict=False, share=share)
         scored = team.in_turn(
             (batch, detector.score_samples(batch.pixels, options.method)) for batch in batches
         )
-        if not team.leads:
-            deque(scored, maxlen=0)
-            return 0
-        write_rows(options.output, scored, tally)
+        if team.leads:
+            write_rows(options.output, scored, tally)
+        deque(chain(scored, batches), maxlen=0)
+        if len(set(team.gather(share.listing()))) > 1:
+            raise ValueError(
+                f"the processes found different files in {options.data}, so rows are missing or "
+                "repeated; score it again when it has stopped changing"
+            )
+    if not team.leads:
+        return 0
 
     print(*tally.lines(), sep="\n", file=sys.stdout if options.output else sys.stderr)
     if options.report:

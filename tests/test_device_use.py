@@ -33,6 +33,9 @@ class Graph(TorchDispatchMode):
         self.calls.append((op, args, kwargs or {}, result))
         return result
 
+    def pool(self):
+        return id(self)
+
     def replay(self):
         self.replays += 1
         for op, args, kwargs, result in self.calls:
@@ -45,6 +48,7 @@ class Graph(TorchDispatchMode):
 def captured(monkeypatch):
     """The graphs that have been made."""
     made = []
+    monkeypatch.setattr(graphs, "_firsts", {})
     monkeypatch.setattr(torch.cuda, "CUDAGraph", lambda: made.append(Graph()) or made[-1])
     monkeypatch.setattr(torch.cuda, "graph", lambda graph, **_: graph)
     for name in ("device", "stream"):

@@ -4,6 +4,7 @@ from .batches import read_batches, read_images, read_named
 from .layout import MAX_PIXELS
 from .named import named_or_path
 from .records import MAX_SIDE, MIN_SIDE, Batch, Images, Preprocessing, TrainingImages
+from .share import Share
 from .training import read_training
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "Batch",
     "Images",
     "Preprocessing",
+    "Share",
     "TrainingImages",
     "named_or_path",
     "read_batches",

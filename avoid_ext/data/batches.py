@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 
 import numpy as np
 import torch
 
 from .layout import as_nchw, find_layout
 from .names import Numbered, join_names
-from .parts import Block, Failure, Part, converted, unreadable
+from .parts import Block, Failure, converted, unreadable
 from .pixels import as_tensor, convert
 from .randomness import with_own_random_state
 from .records import Array, Batch, Images, Preprocessing
+from .share import Share
 from .sources import open_source
 
 
@@ -22,22 +22,22 @@ def read_batches(
     *,
     batch_size: int = 256,
     strict: bool = True,
-    share: tuple[int, int] = (0, 1),
+    share: Share | None = None,
 ) -> Iterator[Batch]:
     """Stream the images in order, `batch_size` names to each batch but the last.
 
     An unreadable image raises if `strict`, and otherwise is listed in its batch's `errors`.
-    A `share` of (i, n) gives every n-th batch from the i-th, and decodes no other file.
+    With a `share`, only its batches are read.
     """
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     if isinstance(images, np.ndarray | torch.Tensor):
         values = _array_values(images, preprocessing)
-        if values.dtype == np.uint8 and values.shape[1:] == _shape(preprocessing):
-            return islice(_pass_through(values, batch_size), share[0], None, share[1])
+        if values.dtype == np.uint8 and values.shape[1:] == _shape(preprocessing) and not share:
+            return _pass_through(values, batch_size)
         images = values
     source = open_source(images)
-    parts = source.parts() if share[1] == 1 else _share_of(source.parts(), batch_size, *share)
+    parts = share.of(source.parts(), batch_size) if share else source.parts()
     results = converted(parts, partial(convert, preprocessing=preprocessing))
     batches = _gather(results, preprocessing, batch_size, strict)
     return with_own_random_state(batches) if source.runs_user_code else batches
@@ -78,18 +78,6 @@ def _pass_through(values: Array, batch_size: int) -> Iterator[Batch]:
     for start in range(0, len(values), batch_size):
         pixels = values[start : start + batch_size]
         yield Batch(as_tensor(pixels), Numbered("", range(start, start + len(pixels))), {})
-
-
-def _share_of(parts: Iterable[Part], batch_size: int, own: int, shares: int) -> Iterator[Part]:
-    position = 0
-    for part in parts:
-        count = len(part.names) if isinstance(part, Block) else 1
-        for batch in range(position // batch_size, (position + count - 1) // batch_size + 1):
-            if batch % shares == own:
-                first = batch * batch_size - position
-                cut = slice(max(first, 0), first + batch_size)
-                yield Block(part.names[cut], part.values[cut]) if isinstance(part, Block) else part
-        position += count
 
 
 def _gather(

@@ -74,7 +74,8 @@ class Loop:
 
     The learning rate holds for half of the budget and then falls to zero, by steps or by the clock,
     whichever is further along. A step whose gradient is not finite is skipped. No step waits
-    for a GPU. In a team, the leader's clock and held-out loss decide for all, and it alone saves.
+    for a GPU. In a team, the leader's clock and held-out loss decide for all, and it alone saves;
+    it has to be told if the loss may leave `spare_weights` unused.
     """
 
     def __init__(
@@ -87,12 +88,15 @@ class Loop:
         learning_rate: float,
         seed: int,
         team: Team = ALONE,
+        spare_weights: bool = False,
     ) -> None:
         self.module = module
         self.team = team
         self.batch_loss = batch_loss
         if team.size > 1:
-            self.batch_loss = nn.parallel.DistributedDataParallel(_Objective(module, batch_loss))
+            self.batch_loss = nn.parallel.DistributedDataParallel(
+                _Objective(module, batch_loss), find_unused_parameters=spare_weights
+            )
         self.held_out_loss: Callable[[], float] = lambda: team.agree(held_out_loss())
         self.epoch_steps = steps_per_epoch(count, team)
         self.count = count

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..models import encode, log_likelihood, sample, standard_kl
+from ..models import VAE, encode, log_likelihood, sample, standard_kl
 from ..scorers import ELBO
 from ..team import ALONE, Team
 from .checkpoint import Checkpoint
@@ -45,5 +45,6 @@ def train_vae(
         learning_rate=LEARNING_RATE,
         seed=seed,
         team=team,
+        spare_weights=not any(type(part) is VAE for part in vae.modules()),
     )
     return loop.run(budget, "Training the VAE", checkpoint)

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from avoid_ext import Detector
-from avoid_ext.data import Preprocessing, read_batches
+from avoid_ext.data import Preprocessing, Share, read_batches
 from avoid_ext.metrics import measure
 
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -41,6 +41,15 @@ def test_score_writes_the_csv_of_a_single_process(model_file, clothes, save_imag
     assert shared.stdout == alone.stdout
 
 
+def test_score_notices_ranks_with_different_files(model_file, clothes, save_images, tmp_path):
+    for rank in range(2):
+        save_images(tmp_path / str(rank) / "new", clothes[1][: 3 + rank])
+    score = f"cd {tmp_path}/$RANK && {sys.executable} -m avoid_ext.score {model_file} new"
+    done = torchrun("--no-python", "sh", "-c", f"{score} --device cpu")
+    assert done.returncode
+    assert "found different files in new" in done.stderr
+
+
 def test_train_saves_one_model(clothes, digits, tmp_path):
     np.save(tmp_path / "clothes.npy", clothes[0][:500])
     flags = ["-o", tmp_path / "model", "--epochs", "3", "--device", "cpu"]
@@ -67,7 +76,7 @@ def test_shares_are_the_batches_in_turn(clothes, shares):
     for source in (images, [images[:2], *images[2:7], images[7:]], images.float() / 255):
         whole = list(read_batches(source, shape, batch_size=4))
         for own in range(shares):
-            share = read_batches(source, shape, batch_size=4, share=(own, shares))
+            share = read_batches(source, shape, batch_size=4, share=Share(own, shares))
             for found, want in zip(share, whole[own::shares], strict=True):
                 assert list(found.names) == list(want.names)
                 assert torch.equal(found.pixels, want.pixels)
