@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, NoReturn
 
-from .methods import DEFAULT_ALPHA, PRECISIONS
+from .methods import COMPRESSORS, DEFAULT_ALPHA, PRECISIONS
 from .report.text import printable
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from .detector import Detector
 
 DATA_HELP = "a folder, an image, an .npy, .npz or IDX file, or a torchvision data set's name"
-FIT_FLAGS = ("minutes", "epochs", "calibration", "groups", "size", "n_id")
+FIT_FLAGS = ("minutes", "epochs", "calibration", "groups", "size", "n_id", "compressor")
 
 
 class Parser(argparse.ArgumentParser):
@@ -67,6 +67,7 @@ class Parser(argparse.ArgumentParser):
         )
         add("--size", type=_size, metavar="N|HxW", help="the model's size (default: at most 64)")
         add("--n-id", "--n_id", type=int, help="DEC's reference rank (default: 5/8 of a side)")
+        add("--compressor", choices=COMPRESSORS, help="DEC's measure of complexity (default: svd)")
         add(
             "--deduplicate",
             action=argparse.BooleanOptionalAction,
@@ -108,6 +109,7 @@ def fit(
         device=options.device,
         precision=options.precision,
         n_id=options.n_id,
+        compressor=options.compressor or "svd",
         backbone=options.backbone,
         deduplicate=options.deduplicate,
     )

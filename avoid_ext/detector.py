@@ -21,10 +21,10 @@ from .devices import Device, choose_device, choose_precision, send
 from .explanation import Explanation, explain
 from .files import StrPath
 from .graphs import replayed
-from .methods import DEFAULT_ALPHA, DEFAULT_METHOD, check_method
+from .methods import DEFAULT_ALPHA, DEFAULT_METHOD, check_compressor, check_method
 from .model import Model, load_model, save_model
 from .models import VAE
-from .scorers import Scorer
+from .scorers import Complexity, Scorer
 from .scorers.base import scoring
 from .scorers.joint import Evidence
 from .summary import Summary
@@ -50,11 +50,19 @@ class Detector:
         device: by default a GPU if the kernels run on one, else the CPU.
         precision: "bfloat16" runs the networks in that type, where the device has it.
         n_id: DEC's reference rank; by default 5/8 of the short side.
+        compressor: what measures DEC's complexity: "svd", "jpeg" or "png".
         vae: your own VAE (see `avoid_ext.models.protocol`). The detector works on a copy.
         backbone: a pretrained image network whose features `joint` also uses: a Hugging Face name
             such as "facebook/dinov2-small", or a folder. It needs the `backbone` extra.
         deduplicate: keep copies and near-copies of an image on one side of every split.
+
+    Attributes:
+        cuda_graphs: whether repeated small batches on a GPU are replayed from CUDA graphs. Clear
+            it if other threads synchronise that GPU or draw random numbers on it: a capture
+            forbids both.
     """
+
+    cuda_graphs: bool = True
 
     def __init__(
         self,
@@ -64,6 +72,7 @@ class Detector:
         device: Device = None,
         precision: str = "float32",
         n_id: int | None = None,
+        compressor: str = "svd",
         vae: nn.Module | None = None,
         backbone: StrPath | None = None,
         deduplicate: bool = True,
@@ -72,6 +81,7 @@ class Detector:
             raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, got {seed!r}")
         if n_id is not None and not isinstance(n_id, numbers.Integral):
             raise ValueError(f"n_id must be a whole number, got {n_id!r}")
+        check_compressor(compressor, n_id)
         if vae is not None and not isinstance(vae, nn.Module):
             raise TypeError(f"vae must be an instance of nn.Module, got {vae!r}")
         if backbone is not None and not (isinstance(backbone, str | os.PathLike) and backbone):
@@ -81,6 +91,7 @@ class Detector:
         self.vae: nn.Module | None = vae
         self.backbone: StrPath | None = backbone
         self.n_id: int | None = None if n_id is None else int(n_id)
+        self.compressor: str = compressor
         self.device: torch.device = choose_device(device)
         self.precision: str = choose_precision(precision, self.device)
         self.deduplicate: bool = deduplicate
@@ -124,6 +135,7 @@ class Detector:
             self.device,
             self.precision,
             self.n_id,
+            self.compressor,
             self.vae,
             self.backbone,
             self.deduplicate,
@@ -222,7 +234,11 @@ class Detector:
         detector.size = model.suite.size
         if model.suite.backbone:
             detector.backbone = model.suite.backbone.origin.source
-        detector.seed, detector.n_id = model.seed, model.suite.complexity.n_id
+        detector.seed, complexity = model.seed, model.suite.complexity
+        if isinstance(complexity, Complexity):
+            detector.n_id = complexity.n_id
+        else:
+            detector.compressor = complexity.compressor
         return detector
 
     def _fitted(self) -> Model:
@@ -243,10 +259,12 @@ class Detector:
         scorer = model.suite.scorers[method]
         # Neither shortcut suits another's network, which may wait for the GPU or keep tensors.
         own = type(model.vae) is VAE and not model.suite.backbone
+        on_host = method in ("dec", "avoid") and not isinstance(model.suite.complexity, Complexity)
+        replays = own and self.cuda_graphs and self.device.type == "cuda" and not on_host
         scores = []
         for batch in self._batches(model, images):
             with torch.inference_mode(own):
-                scores.append(replayed(scorer, batch) if own and batch.is_cuda else scorer(batch))
+                scores.append(replayed(scorer, batch) if replays else scorer(batch))
         return torch.cat(scores).cpu().numpy()
 
     def _batches(self, model: Model, images: Images) -> Iterator[Tensor]:

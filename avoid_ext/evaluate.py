@@ -6,6 +6,7 @@ With no arguments, it fits the embedded example: clothes from Fashion-MNIST.
 import argparse
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from .methods import METHODS
 if TYPE_CHECKING:
     from .data import Batch, Images, Preprocessing
     from .detector import Detector
+    from .report.evaluation import Evaluation
 
 EXAMPLE_MINUTES = 0.75
 MOST_MADE_OUTLIERS = 1000  # of each kind
@@ -34,6 +36,9 @@ def parse() -> argparse.Namespace:
         "--method", nargs="+", choices=METHODS, default=list(METHODS), help="default: all"
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
+    parser.add_argument(
+        "--seeds", type=int, metavar="N", help="fit N times, from --seed on, for a mean and spread"
+    )
     parser.add_decision_flags()
     parser.add_running_flags()
     parser.add_fit_flags()
@@ -43,9 +48,11 @@ def parse() -> argparse.Namespace:
         parser.error("--id is needed: normal images that the model has not seen")
     if (options.id or options.ood) and not (options.train or options.model):
         parser.error("--train or --model is needed")
-    unused = [flag for flag in FIT_FLAGS if getattr(options, flag) is not None]
+    unused = [flag for flag in (*FIT_FLAGS, "seeds") if getattr(options, flag) is not None]
     if options.model and unused:
         parser.error(f"--{unused[0].replace('_', '-')} is for fitting, and --model does none")
+    if options.seeds is not None and options.seeds < 1:
+        parser.error(f"--seeds must be 1 or more, got {options.seeds}")
     if not 0 < options.alpha < 1:
         parser.error(f"--alpha must lie between 0 and 1, got {options.alpha}")
     return options
@@ -94,19 +101,29 @@ def read(name: str, images: "Images", preprocessing: "Preprocessing") -> "Batch"
     return Batch(pixels, names, {})
 
 
-def main() -> int:
-    options = parse()
-    inputs = [options.train, options.model, options.id, options.calibration, options.groups]
-    check_outputs([options.json, options.report], [*inputs, *options.ood])
-
+def evaluate(options: argparse.Namespace) -> "Evaluation":
     from .report.evaluation import Evaluation
-    from .report.table import print_evaluation
 
     detector, normal, outliers = prepare(options) if options.id else prepare_example(options)
     alpha = max(options.alpha, detector.calibration.smallest_alpha)
     if alpha > options.alpha:  # not an error, which would throw away the fit and every other figure
         print(f"Too few calibration images for that alpha; using {alpha:g}.", file=sys.stderr)
-    evaluation = Evaluation.run(detector, normal, outliers, options.method, alpha)
+    return Evaluation.run(detector, normal, outliers, options.method, alpha)
+
+
+def main() -> int:
+    options = parse()
+    inputs = [options.train, options.model, options.id, options.calibration, options.groups]
+    check_outputs([options.json, options.report], [*inputs, *options.ood])
+
+    from .report.table import print_evaluation
+
+    evaluation = evaluate(options)
+    further = range(options.seed + 1, options.seed + (options.seeds or 1))
+    repeats = [
+        evaluate(argparse.Namespace(**vars(options) | {"seed": seed})).figures() for seed in further
+    ]
+    evaluation = replace(evaluation, repeats=tuple(repeats))
     print_evaluation(evaluation)
     if options.json:
         record = {**evaluation.record(), "settings": vars(options)}

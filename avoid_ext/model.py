@@ -14,7 +14,7 @@ from .methods import METHODS
 from .models import VAE, Architecture, LSTMPrior, for_scoring, private_copy
 from .models.backbone import Backbone
 from .models.pretrained import Origin, Pretrained, load_pretrained
-from .scorers import Complexity
+from .scorers import Complexity, FileComplexity
 from .scorers.joint import Normality, Recognition
 from .scorers.suite import Suite
 from .summary import Summary
@@ -89,9 +89,9 @@ def _find_backbone(recorded: dict[str, Any] | None, place: StrPath | None) -> Pr
     origin = Origin(**recorded)
     place = place or origin.source
     found = load_pretrained(place, origin.revision if place == origin.source else None)
-    if found.origin.fingerprint != origin.fingerprint:
+    if not found.origin.matches(origin):
         raise ValueError(
-            f"{found.origin.source} has other weights or preprocessing than the {origin.source} "
+            f"{found.origin.source} has other weights or settings than the {origin.source} "
             "that this model was fitted with; give a copy of that one as backbone= (--backbone)"
         )
     return found
@@ -124,10 +124,11 @@ def _assemble(
         )
     prior = LSTMPrior()
     prior.load_state_dict(under("prior"))
+    complexity = settings["complexity"]
     suite = Suite(
         for_scoring(vae, precision),
         prior,
-        Complexity(**settings["complexity"]),
+        (FileComplexity if "bits_id" in complexity else Complexity)(**complexity),
         Normality.from_state_dict(under("normality")),
         tensors["noise"].to(device),
         (height, width),

@@ -19,6 +19,7 @@ from avoid_ext.methods import METHODS
 from avoid_ext.metrics import measure
 from avoid_ext.models.backbone import Backbone
 from avoid_ext.models.pretrained import load_pretrained
+from avoid_ext.scorers.joint.estimators import Memory
 from avoid_ext.training.recognition import spread_out
 from tiny_backbones import save_network
 
@@ -33,7 +34,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def backed(folder, clothes):
     detector = Detector(size=12, device="cpu", backbone=folder)
-    return detector.fit(clothes[0][:500], epochs=1, calibration=clothes[0][500:1500])
+    return detector.fit(clothes[0][:150], epochs=1, calibration=clothes[0][500:1500])
 
 
 @pytest.fixture
@@ -77,7 +78,8 @@ def test_the_backbone_sees_more_than_the_vaes_thumbnail(backed, clothes):
 @pytest.mark.parametrize(("shape", "read_at"), [((100, 40), (48, 40)), ((9, 9), (16, 16))])
 def test_images_are_read_at_the_backbones_size_at_most(folder, shape, read_at):
     images = iter(torch.randint(256, (100, 1, *shape), dtype=torch.uint8))
-    detector = Detector(size=16, device="cpu", backbone=folder).fit(images, minutes=0.01)
+    with pytest.warns(UserWarning, match="longer than minutes=0.001"):
+        detector = Detector(size=16, device="cpu", backbone=folder).fit(images, minutes=0.001)
     assert (detector.preprocessing.height, detector.preprocessing.width) == read_at
 
 
@@ -98,7 +100,7 @@ def test_a_score_depends_on_neither_the_batch_nor_the_interface(backed, clothes)
 
 def test_a_fit_repeats(backed, folder, clothes, saved, tmp_path):
     again = Detector(size=12, device="cpu", backbone=folder)
-    again.fit(clothes[0][:500], epochs=1, calibration=clothes[0][500:1500]).save(tmp_path / "again")
+    again.fit(clothes[0][:150], epochs=1, calibration=clothes[0][500:1500]).save(tmp_path / "again")
     assert (tmp_path / "again").read_bytes() == saved.read_bytes()
 
 
@@ -117,6 +119,12 @@ def test_a_moved_backbone_is_accepted_and_another_refused(backed, saved, folder,
         loaded = Detector.load(saved, device="cpu", backbone=place)
         assert (loaded.score_samples(clothes[1][:5]) == want).all()
         assert loaded.backbone == str(place or folder)
+
+    changed = shutil.copytree(folder, tmp_path / "changed")
+    settings = json.loads((changed / "config.json").read_text())
+    (changed / "config.json").write_text(json.dumps(settings | {"layer_norm_eps": 0.01}))
+    with pytest.raises(ValueError, match="other weights or settings"):
+        Detector.load(saved, backbone=changed)
 
     weights = load_file(tmp_path / "moved" / "model.safetensors")
     weights = {name: weight.clone() for name, weight in weights.items()}
@@ -145,10 +153,18 @@ def test_what_cannot_be_a_backbone(folder, model_file, tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="lacks weights"):
         load_pretrained(copy)
 
+    torch.save(load_file(copy / "model.safetensors"), copy / "adapter_model.bin")
+    pickled = {"transformers_weights": "adapter_model.bin"}
+    (copy / "config.json").write_text(json.dumps(settings | pickled))
+    with pytest.raises(ValueError, match="cannot use"):
+        load_pretrained(copy)
+    with pytest.raises(ValueError, match="its output is random"):
+        load_pretrained(save_network(tmp_path / "masked", "masked"))
+
     (copy / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Own", "AutoModel": "own.Own"}}
     (copy / "config.json").write_text(json.dumps(settings | own))
-    with pytest.raises(ValueError, match=r"cannot load.*custom code"):
+    with pytest.raises(ValueError, match=r"cannot use.*custom code"):
         load_pretrained(copy)
     assert not (tmp_path / "ran").exists()
 
@@ -167,6 +183,14 @@ avoid_ext.Detector.load({str(model_file)!r}).explain(torch.zeros(1, 28, 28).byte
 print(sorted({{"transformers", "huggingface_hub"}} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_bfloat16_resolves_distances_near_zero():
+    bank = torch.nn.functional.normalize(1 + 0.05 * torch.randn(500, 384))
+    memory, features = Memory(centre=torch.zeros(384), bank=bank[100:]), bank[:100]
+    want = memory(features, 1)
+    assert want.max() < 0.004  # the spacing of bfloat16 below 1
+    assert_close(memory(features.bfloat16(), 1), want, rtol=0, atol=6e-4)
 
 
 def test_the_coreset_keeps_rare_patches():

@@ -8,6 +8,7 @@ VIT = {**SMALL, "patch_size": 8, "intermediate_size": 16}
 NETWORKS = {
     "dinov2": lambda: transformers.Dinov2Model(transformers.Dinov2Config(**SMALL, patch_size=8)),
     "classifier": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**VIT)),
+    "masked": lambda: transformers.ViTMAEModel(transformers.ViTMAEConfig(**VIT)),
     "clip": lambda: transformers.CLIPModel(
         transformers.CLIPConfig(vision_config=VIT, text_config={**SMALL, "intermediate_size": 8})
     ),

@@ -1,6 +1,9 @@
 """Reading a training set, and choosing the model's preprocessing from it."""
 
+import math
 import operator
+import os
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -41,7 +44,9 @@ def read_training(
         size = (requested.height, requested.width) if requested else found.default_size()
         preprocessing = Preprocessing(1, *found.detailed_size(size, detail), found.window())
         if whole is None or not _needs_no_conversion(whole, preprocessing):
-            whole = _collect(parts(), preprocessing, found.shapes.total())
+            detailed = (preprocessing.height, preprocessing.width) != size
+            blank = _on_disk if detailed else partial(np.empty, dtype=np.uint8)
+            whole = _collect(parts(), preprocessing, found.shapes.total(), blank)
     pixels = _grey_if_colourless(whole)
     preprocessing = replace(preprocessing, channels=pixels.shape[1])
     return TrainingImages(pixels, whole.names, preprocessing, size)
@@ -72,9 +77,25 @@ def _needs_no_conversion(block: Block, preprocessing: Preprocessing) -> bool:
     )
 
 
-def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) -> Block:
+def _on_disk(shape: tuple[int, ...]) -> Array:
+    """A backbone's images are many times larger than the VAE's, and most are never looked at."""
+    with tempfile.TemporaryFile() as file:
+        try:
+            os.posix_fallocate(file.fileno(), 0, math.prod(shape))  # or a full disk would crash
+        except OSError as error:
+            room = f"{math.prod(shape) / 1e9:.1f} GB of images for the backbone"
+            raise OSError(f"cannot keep {room} in TMPDIR: {error.strerror}") from error
+        return np.asarray(np.memmap(file, np.uint8, "r+", shape=shape))
+
+
+def _collect(
+    parts: Iterable[Part],
+    preprocessing: Preprocessing,
+    count: int,
+    blank: Callable[[tuple[int, ...]], Array],
+) -> Block:
     """Fill one array, which has one channel until the first image in colour."""
-    pixels = np.empty((count, 1, preprocessing.height, preprocessing.width), np.uint8)
+    pixels = blank((count, 1, preprocessing.height, preprocessing.width))
     names: list[Sequence[str]] = []
     failures: list[Failure] = []
     filled = 0
@@ -85,7 +106,7 @@ def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) ->
         if filled + len(result.values) > count:
             raise ValueError("images were added while the training set was being read")
         if pixels.shape[1] == 1 and not is_grey(result.values).all():
-            grey, pixels = pixels, np.empty((count, 3, *pixels.shape[2:]), np.uint8)
+            grey, pixels = pixels, blank((count, 3, *pixels.shape[2:]))
             pixels[:filled] = grey[:filled]
             del grey
         pixels[filled : filled + len(result.values)] = result.values[:, : pixels.shape[1]]

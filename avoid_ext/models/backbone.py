@@ -32,24 +32,27 @@ class Backbone(nn.Module):
         network: Any = pretrained.network
         self.network: nn.Module = network.to(memory_format=torch.channels_last)
         self.reduced = precision == "bfloat16"
-        black, white = pretrained.black[:, None, None], pretrained.white[:, None, None]
-        self.register_buffer("black", black)
-        self.register_buffer("step", (white - black) / 255)
+        self.register_buffer("black", pretrained.black)
+        self.register_buffer("step", (pretrained.white - pretrained.black) / 255)
         for layer in self.network.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = Linear
         if self.reduced:
             cast_layers(self.network)
-            if device.type == "cpu":  # plain products reach oneDNN, and the fused attention not
-                network.set_attn_implementation("eager")
+        # In bfloat16 on a CPU, plain products reach oneDNN and the fused attention does not.
+        if getattr(network, "_supports_sdpa", False) and not (
+            self.reduced and device.type == "cpu"
+        ):
+            network.set_attn_implementation("sdpa")
         self.to(device).eval().requires_grad_(False)
         try:
-            self(torch.zeros(1, 3, 8, 8, dtype=torch.uint8, device=device))
-        except (AttributeError, TypeError, ValueError) as error:
+            blank = self(torch.zeros(1, 3, 8, 8, dtype=torch.uint8, device=device))
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
             raise ValueError(
                 f"{self.origin.source} is neither a vision transformer nor a convolutional "
                 f"network that gives its hidden states: {error}"
             ) from error
+        self.embedding_size: int = blank.embedding.shape[1]
 
     def forward(self, images: Tensor) -> Features:
         if not len(images):

@@ -1,10 +1,11 @@
 """Finds, loads and identifies a pretrained image network. Only this imports the optional extra."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from ..files import StrPath
+
+FILES = ["config.json", "*processor_config.json", "*.safetensors", "*.safetensors.index.json"]
+RESPONSE_VALUES, RESPONSE_TOLERANCE = 16, 0.005
 
 
 @dataclass(frozen=True)
@@ -21,17 +25,24 @@ class Origin:
     Attributes:
         source: a Hugging Face name, or the absolute path of a folder.
         revision: the name's commit, so that a later upload does not change the network.
-        fingerprint: of the weights, and of how pixels are prepared for them.
+        fingerprint: of the weights.
+        response: some outputs for a fixed image, which also show its settings and preprocessing.
     """
 
     source: str
     revision: str | None
     fingerprint: str
+    response: Sequence[float]
+
+    def matches(self, other: "Origin") -> bool:
+        gap = np.linalg.norm(np.subtract(self.response, other.response))
+        close = gap <= RESPONSE_TOLERANCE * np.linalg.norm(self.response)
+        return self.fingerprint == other.fingerprint and bool(close)
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    """The network takes images of `side` pixels, with these [3] for black and for white."""
+    """The network takes images of `side` pixels, with these [3, 1, 1] for black and for white."""
 
     network: nn.Module
     side: int
@@ -59,33 +70,70 @@ def load_pretrained(source: StrPath, revision: str | None = None) -> Pretrained:
         raise ValueError(
             f"the backbone {name} has no .safetensors file; other weights are not read"
         )
-    safe: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
     try:
-        with _quiet(transformers.logging):
-            processor = transformers.AutoImageProcessor.from_pretrained(folder, **safe)
-            network, loading = transformers.AutoModel.from_pretrained(
-                folder, use_safetensors=True, dtype=torch.float32, output_loading_info=True, **safe
+        with _quiet(transformers.logging), torch.random.fork_rng([]), torch.no_grad():
+            processor, network = _read(transformers, folder)
+            black, white = (
+                processor(np.full((64, 64, 3), level, np.uint8), return_tensors="pt").pixel_values
+                for level in (0, 255)
             )
-        black, white = (
-            processor(np.full((64, 64, 3), level, np.uint8), return_tensors="pt").pixel_values
-            for level in (0, 255)
-        )
+            side = min(black.shape[2:])
+            black, white = (
+                plain[0, :, side // 2, side // 2, None, None] for plain in (black, white)
+            )
+            response = _response(network, side, black, white)
     except Exception as error:  # a foreign folder makes the loaders raise almost anything
         cause = str(error).strip().partition("\n")[0]
+        raise ValueError(f"cannot use {name} as a backbone: {cause}") from error
+    weights = [weight for key, weight in network.state_dict().items() if "pooler" not in key]
+    origin = Origin(name, revision, _fingerprint(weights), response)
+    return Pretrained(network, side, black, white, origin)
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=FILES))
+    except Exception as error:  # the HTTP client's own errors among them
         raise ValueError(
-            f"cannot load {name} as an image model of transformers: {cause}"
+            f"the backbone {name} is not a folder, and cannot be fetched from Hugging Face "
+            f"({type(error).__name__}); check the name and the connection, or give a folder that "
+            "holds its files as backbone= (--backbone)"
         ) from error
 
-    # A classifier's checkpoint lacks the pooler, which is not used. Whatever is missing is random.
-    missing = set(loading["missing_keys"])
-    if needed := sorted(key for key in missing if "pooler" not in key):
-        raise ValueError(f"the backbone {name} lacks weights, such as {needed[0]}")
-    weights = [weight for key, weight in network.state_dict().items() if key not in missing]
-    side = min(black.shape[2:])
-    black, white = black[0, :, side // 2, side // 2], white[0, :, side // 2, side // 2]
-    preparation = torch.cat([black, white, black.new_full([1], side)]).round(decimals=3) + 0.0
-    origin = Origin(name, revision, _fingerprint([*weights, preparation]))
-    return Pretrained(getattr(network, "vision_model", network), side, black, white, origin)
+
+def _read(transformers: Any, folder: Path) -> tuple[Any, nn.Module]:
+    """A config can name pickled weights beside it, or attention code to download. So the loaders
+    see a folder of links to FILES alone, and are told the attention."""
+    safe = {"local_files_only": True, "trust_remote_code": False}
+    with TemporaryDirectory() as links:
+        for file in {file for pattern in FILES for file in folder.glob(pattern)}:
+            Path(links, file.name).symlink_to(file)
+        processor = transformers.AutoImageProcessor.from_pretrained(links, **safe)
+        network, loading = transformers.AutoModel.from_pretrained(
+            links,
+            use_safetensors=True,
+            attn_implementation="eager",
+            dtype=torch.float32,
+            output_loading_info=True,
+            **safe,
+        )
+    # A classifier's checkpoint lacks the pooler, which is not used.
+    if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
+        raise ValueError(f"it lacks weights, such as {missing[0]}")
+    return processor, getattr(network, "vision_model", network)
+
+
+def _response(network: nn.Module, side: int, black: Tensor, white: Tensor) -> list[float]:
+    stripes = (torch.arange(3 * side**2) % 251 / 250).view(1, 3, side, side)
+    first, again = (
+        network(pixel_values=black + stripes * (white - black)).last_hidden_state for _ in range(2)
+    )
+    if (first - again).norm() > RESPONSE_TOLERANCE * first.norm():
+        raise ValueError("its output is random, as a masked autoencoder's is")
+    largest = first.flatten().topk(RESPONSE_VALUES).values.tolist()
+    return [round(value, 4) for value in (*largest, *first.flatten()[:RESPONSE_VALUES].tolist())]
 
 
 @contextmanager
@@ -98,20 +146,6 @@ def _quiet(logging: Any) -> Iterator[None]:
             restore.callback(logging.enable_progress_bar)
             logging.disable_progress_bar()
         yield
-
-
-def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        patterns = ["*.json", "*.safetensors"]
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
-    except Exception as error:  # the HTTP client's own errors among them
-        raise ValueError(
-            f"the backbone {name} is not a folder, and cannot be fetched from Hugging Face "
-            f"({type(error).__name__}); check the name and the connection, or give a folder that "
-            "holds its files as backbone= (--backbone)"
-        ) from error
 
 
 def _fingerprint(tensors: list[Tensor]) -> str:

@@ -1,9 +1,12 @@
 """The results of `evaluate`: every method on every set of outliers."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, fields
 from itertools import product
 from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from ..conformal import Scores
 from ..data import Batch
@@ -12,27 +15,22 @@ from ..metrics import POSITIVE_CLASS, Metrics, measure
 from ..progress import progress_bar
 
 NORMAL = ""  # the key of the normal images, which no file can be named
-
-
-@dataclass(frozen=True)
-class Row:
-    """`flagged` is the share of the outliers flagged at alpha, in percent."""
-
-    ood: str
-    method: str
-    metrics: Metrics
-    flagged: float
+METRICS = [field.name for field in fields(Metrics)]
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`sets` and `scores` are keyed by a set's name, and `scores` then by method."""
+    """`sets` and `scores` are keyed by a set's name, and `scores` then by method.
+
+    `repeats` holds the `figures` of the same fit with further seeds.
+    """
 
     detector: Detector
     sets: dict[str, Batch]
     scores: dict[str, dict[str, Scores]]
     thresholds: dict[str, float]
     alpha: float
+    repeats: tuple[NDArray[np.float64], ...] = ()
 
     @classmethod
     def run(
@@ -58,16 +56,26 @@ class Evaluation:
     def flagged(self, name: str, method: str) -> float:
         return 100 * float((self.scores[name][method] < self.thresholds[method]).mean())
 
-    def rows(self) -> list[Row]:
-        return [
-            Row(
-                name,
-                method,
-                measure(self.scores[NORMAL][method], self.scores[name][method]),
-                self.flagged(name, method),
-            )
-            for name, method in product(self.outliers, self.thresholds)
-        ]
+    @property
+    def rows(self) -> list[tuple[str, str]]:
+        return list(product(self.outliers, self.thresholds))
+
+    def figures(self) -> NDArray[np.float64]:
+        """[rows, 6] in percent: the metrics, and the outliers and the normal images flagged."""
+        return np.array(
+            [
+                [
+                    *astuple(measure(self.scores[NORMAL][method], self.scores[name][method])),
+                    self.flagged(name, method),
+                    self.flagged(NORMAL, method),
+                ]
+                for name, method in self.rows
+            ]
+        )
+
+    def by_seed(self) -> NDArray[np.float64]:
+        """[rows, 6, seeds]"""
+        return np.stack([self.figures(), *self.repeats], axis=2)
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """The header and the cells, for the terminal and the page."""
@@ -81,34 +89,41 @@ class Evaluation:
             "Flagged",
             "Normal flagged",
         ]
-        cells = []
-        for row in self.rows():
-            shares = [*asdict(row.metrics).values(), row.flagged, self.flagged(NORMAL, row.method)]
-            cells.append([row.ood, row.method, *(f"{share:.1f}" for share in shares)])
-        return header, cells
+        rows = zip(self.rows, self.by_seed(), strict=True)
+        return header, [[*row, *map(_cell, figures)] for row, figures in rows]
 
     def caption(self) -> str:
+        seeds = f" Each is the mean ± the standard deviation over {1 + len(self.repeats)} seeds."
         return (
             f"In percent, against {len(self.sets[NORMAL].pixels):,} normal images. "
             f"The positive class is {POSITIVE_CLASS}: FPR80 is the share of normal images flagged "
             f"when 80% of outliers are. The last two columns are at alpha={self.alpha:g}."
+            + seeds
+            * bool(self.repeats)
         )
 
     def record(self) -> dict[str, Any]:
-        rows = self.rows()
+        results: list[dict[str, Any]] = []
+        flagged: dict[str, dict[str, Any]] = {method: {"ood": {}} for method in self.thresholds}
+        for (name, method), figures in zip(self.rows, self.by_seed(), strict=True):
+            *means, outliers, normal = figures.mean(1).tolist()
+            results.append(
+                {"ood": name, "method": method, **dict(zip(METRICS, means, strict=True))}
+            )
+            flagged[method]["ood"][name], flagged[method]["id"] = outliers, normal
+            if self.repeats:
+                for key, values in [("std", figures.std(1, ddof=1)), ("by_seed", figures)]:
+                    results[-1][key] = dict(zip(METRICS, values.tolist(), strict=False))
         return {
-            "results": [
-                {"ood": row.ood, "method": row.method, **asdict(row.metrics)} for row in rows
-            ],
+            "results": results,
             "alpha": self.alpha,
             "positive_class": POSITIVE_CLASS,
-            "flagged": {
-                method: {
-                    "id": self.flagged(NORMAL, method),
-                    "ood": {name: self.flagged(name, method) for name in self.outliers},
-                }
-                for method in self.thresholds
-            },
+            "flagged": flagged,
             "preprocessing": asdict(self.detector.preprocessing),
             "summary": asdict(self.detector.summary),
         }
+
+
+def _cell(values: NDArray[np.float64]) -> str:
+    spread = f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else ""
+    return f"{values.mean():.1f}{spread}"

@@ -2,10 +2,11 @@
 
 from .avoid import AVOID
 from .base import Scorer
+from .compression import FileComplexity
 from .dec import DEC, Complexity
 from .elbo import ELBO
 from .iwae import IWAE
 from .joint import Joint
 from .php import PHP
 
-__all__ = ["AVOID", "DEC", "ELBO", "IWAE", "PHP", "Complexity", "Joint", "Scorer"]
+__all__ = ["AVOID", "DEC", "ELBO", "IWAE", "PHP", "Complexity", "FileComplexity", "Joint", "Scorer"]

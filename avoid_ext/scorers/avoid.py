@@ -1,9 +1,10 @@
 """AVOID, the paper's full score (Eq. 10)."""
 
+from collections.abc import Callable
+
 from torch import Tensor, nn
 
 from ..models import LSTMPrior
-from .dec import Complexity
 from .php import PHP
 
 
@@ -11,7 +12,11 @@ class AVOID(PHP):
     """PHP + complexity, in nats."""
 
     def __init__(
-        self, vae: nn.Module, prior: LSTMPrior, complexity: Complexity, noise: Tensor
+        self,
+        vae: nn.Module,
+        prior: LSTMPrior,
+        complexity: Callable[[Tensor], Tensor],
+        noise: Tensor,
     ) -> None:
         super().__init__(vae, prior, noise)
         self.complexity = complexity

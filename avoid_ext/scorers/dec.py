@@ -1,11 +1,17 @@
 """DEC, the ELBO with a reward for being as complex as normal images are (Eq. 12 and 19-21)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
 from .. import ops
 from .elbo import ELBO
+
+
+def tent(sizes: Tensor, usual: float) -> Tensor:
+    """1 at the usual size, and 0 at nothing and at twice that."""
+    return 1 - (sizes - usual).abs() / usual
 
 
 @dataclass(frozen=True)
@@ -21,14 +27,15 @@ class Complexity:
     weight: float = 1.0
 
     def __call__(self, images: Tensor) -> Tensor:
-        ranks = ops.rank_search(images, self.tolerance).float()
-        return self.weight * (1 - (ranks - self.n_id).abs() / self.n_id)
+        return self.weight * tent(ops.rank_search(images, self.tolerance).float(), self.n_id)
 
 
 class DEC(ELBO):
     """ELBO + complexity, in nats."""
 
-    def __init__(self, vae: nn.Module, complexity: Complexity, noise: Tensor) -> None:
+    def __init__(
+        self, vae: nn.Module, complexity: Callable[[Tensor], Tensor], noise: Tensor
+    ) -> None:
         super().__init__(vae, noise)
         self.complexity = complexity
 

@@ -8,6 +8,7 @@ from ..models import LSTMPrior
 from ..models.backbone import Backbone
 from .avoid import AVOID
 from .base import Scorer
+from .compression import FileComplexity
 from .dec import DEC, Complexity
 from .elbo import ELBO
 from .iwae import IWAE
@@ -23,7 +24,7 @@ class Suite:
 
     vae: nn.Module
     prior: LSTMPrior
-    complexity: Complexity
+    complexity: Complexity | FileComplexity
     normality: Normality
     noise: Tensor
     size: tuple[int, int]

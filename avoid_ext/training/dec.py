@@ -5,7 +5,9 @@ from dataclasses import replace
 from avoid_kernels.twins import rank_errors
 
 from .. import ops
-from ..scorers import PHP, Complexity
+from ..methods import check_compressor
+from ..scorers import PHP, Complexity, FileComplexity
+from ..scorers.compression import file_bits
 from .subset import Subset
 
 SMALLEST_TOLERANCE = 0.05  # grey levels; near zero, ranks would be decided by rounding noise
@@ -21,12 +23,21 @@ def choose_n_id(n_id: int | None, height: int, width: int) -> int:
     return side * 5 // 8 if n_id is None else n_id
 
 
-def calibrate_dec(php: PHP, images: Subset, n_id: int | None = None) -> Complexity:
-    """The tolerance is the mean error at rank n_id, and the weight is -mean PHP / mean C."""
-    height, width = images.pixels.shape[2:]
-    n_id = choose_n_id(n_id, height, width)
-    errors = rank_errors(images.map(ops.singular_values), height * width)
-    unscaled = Complexity(n_id, max(errors[:, n_id - 1].mean().item(), SMALLEST_TOLERANCE))
+def calibrate_dec(
+    php: PHP, images: Subset, n_id: int | None = None, compressor: str = "svd"
+) -> Complexity | FileComplexity:
+    """The tolerance is the mean error at rank n_id, or bits_id the mean length of a file. The
+    weight is -mean PHP / mean C."""
+    check_compressor(compressor, n_id)
+    unscaled: Complexity | FileComplexity
+    if compressor == "svd":
+        height, width = images.pixels.shape[2:]
+        n_id = choose_n_id(n_id, height, width)
+        errors = rank_errors(images.map(ops.singular_values), height * width)
+        unscaled = Complexity(n_id, max(errors[:, n_id - 1].mean().item(), SMALLEST_TOLERANCE))
+    else:
+        bits = images.map(lambda batch: file_bits(batch, compressor))
+        unscaled = FileComplexity(compressor, bits.mean().item())
     scale = max(abs(images.map(php).mean().item()), SMALLEST_SCALE)
     mean_complexity = max(images.map(unscaled).mean().item(), SMALLEST_MEAN_COMPLEXITY)
     return replace(unscaled, weight=scale / mean_complexity)

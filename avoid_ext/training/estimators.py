@@ -77,21 +77,21 @@ def fit_expectation(texture: Tensor, measurements: Tensor) -> tuple[Expectation,
     return fitted, residuals.float()
 
 
-def fit_surprise(values: Tensor) -> Surprise:
+def fit_surprise(values: Tensor, floor: float | Tensor = SMALLEST_SPREAD) -> Surprise:
     shares = torch.tensor(QUANTILES, dtype=torch.float64)
     knots = values.double().quantile(shares, dim=0, keepdim=True)
-    gaps = knots.diff(dim=0).clamp(min=SMALLEST_SPREAD)
+    gaps = knots.diff(dim=0).maximum(torch.as_tensor(floor))
     starts = torch.cat([knots[:1], gaps[:-1]]).cumsum(0)
     ends = torch.cat([starts[1:], torch.full_like(starts[:1], torch.inf)])
     rises = -(1 - shares).log().diff()
     return Surprise(starts=starts, ends=ends, slopes=rises[:, None, None] / gaps)
 
 
-def fit_cost_map(costs: Tensor) -> CostMap:
+def fit_cost_map(costs: Tensor, floor: float = SMALLEST_SPREAD) -> CostMap:
     """From [N, H, W]."""
     usual = costs.median(0).values
     spread = (costs - usual).square().mean((1, 2)).median().sqrt()
-    return CostMap(usual=usual, spread=spread.clamp(min=SMALLEST_SPREAD))
+    return CostMap(usual=usual, spread=spread.clamp(min=floor))
 
 
 def _standardise(features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -52,6 +52,7 @@ class Settings:
     device: torch.device
     precision: str
     n_id: int | None
+    compressor: str
     vae: nn.Module | None
     backbone: StrPath | None
     deduplicate: bool
@@ -100,6 +101,7 @@ def fit_model(
     plan.seconds_a_pass = plan.clock(elbo, probe.load())
     if backbone:
         few = probe.select(slice(BACKBONE_PROBE[device.type])).in_detail().load()
+        plan.backbone = backbone
         plan.seconds_a_look = plan.clock(lambda images: backbone(images).embedding, few)
     splits = plan.affordable(splits, keep_calibration=given is not None)
 
@@ -201,7 +203,9 @@ def _fit_scores(
         prior, posteriors(reference), posteriors(splits.held_out), budget, seed=seed, team=plan.team
     )
     sample = reference.select(slice(len(splits.held_out)))
-    complexity = calibrate_dec(PHP(vae, prior, noise[0]), sample, settings.n_id)
+    complexity = calibrate_dec(
+        PHP(vae, prior, noise[0]), sample, settings.n_id, settings.compressor
+    )
     normality = fit_normality(vae, reference, splits.held_out, seed)
     return Suite(vae, prior, complexity, normality, noise, reference.pixels.shape[2:])
 

@@ -3,14 +3,16 @@
 import math
 import numbers
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor
 
+from ..models.backbone import Backbone
 from ..team import Team
 from .loop import Budget, steps_per_epoch
-from .recognition import HELD_OUT_IMAGES, REFERENCE_IMAGES
+from .recognition import parts_seen
 from .splits import LARGEST_PART, Splits
 
 DEFAULT_MINUTES = 10.0
@@ -37,6 +39,7 @@ class Plan:
     started: float
     team: Team
     seconds_a_pass: float = 0.0
+    backbone: Backbone | None = None
     seconds_a_look: float = 0.0  # for one image through the backbone
 
     def __post_init__(self) -> None:
@@ -72,6 +75,13 @@ class Plan:
         while limit > SMALLEST_PART and self._finishing(splits) > share * self.seconds:
             limit = max(SMALLEST_PART, int(0.9 * limit))
             splits = splits.shortened(limit, calibration=not keep_calibration)
+        if self.backbone and self._finishing(splits) > self.left():
+            warnings.warn(
+                f"this fit will take longer than minutes={self.minutes:g}: the backbone needs "
+                f"about {self._finishing(splits) / 60:.1f} for the images that it has to see, "
+                f"{len(splits.calibration):,} of them to calibrate",
+                stacklevel=4,
+            )
         return splits
 
     def for_vae(self, splits: Splits, images: int) -> Budget:
@@ -97,10 +107,8 @@ class Plan:
         return int(min(images, max(affordable, SMALLEST_PART)))
 
     def _finishing(self, splits: Splits) -> float:
-        looks = min(len(splits.reference), REFERENCE_IMAGES) + min(
-            len(splits.held_out), HELD_OUT_IMAGES
-        )
-        looks += len(splits.calibration) + LOOKS_OF_CORESETS
+        seen = [*parts_seen(self.backbone, splits), splits.calibration] if self.backbone else []
+        looks = sum(map(len, seen)) + LOOKS_OF_CORESETS
         return LOOK_PASSES * self.seconds_a_look * looks + self.seconds_a_pass * (
             REFERENCE_PASSES * len(splits.reference)
             + HELD_OUT_PASSES * len(splits.held_out)

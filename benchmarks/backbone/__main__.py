@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 from scipy import stats
 
 from ..quality.runs import file_stem
@@ -21,7 +22,7 @@ def with_interval(scores: dict[str, list[float]], outliers: str) -> str:
     """95%, by resampling the test images."""
     samples = scores["normal"], scores[outliers]
     interval = stats.bootstrap(samples, auroc, n_resamples=2000, method="percentile", rng=0)
-    return "{:.1f} ({:.0f} to {:.0f})".format(auroc(*samples), *interval.confidence_interval)
+    return "{:.1f} ({:.1f}-{:.1f})".format(auroc(*samples), *interval.confidence_interval)
 
 
 def table(name: str, found: dict) -> str:
@@ -45,6 +46,8 @@ parser.add_argument("--data", type=Path, required=True, help="see docs/quality.m
 parser.add_argument("--output", type=Path, required=True, help="a folder for the raw scores")
 parser.add_argument("--only", nargs="+", choices=TRIALS, default=TRIALS)
 options = parser.parse_args()
+if torch.cuda.is_available():
+    parser.error("PyOD would take the GPU; hide it with CUDA_VISIBLE_DEVICES=")
 options.output.mkdir(parents=True, exist_ok=True)
 for name in options.only:
     print(f"{name} ...", file=sys.stderr)

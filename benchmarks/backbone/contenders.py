@@ -8,16 +8,29 @@ from functools import partial
 
 import numpy as np
 import torch
+from anomalib.models import Patchcore
 from PIL import Image
+from pyod.models.embedding import EmbeddingOD
+from torchvision.transforms.v2.functional import pil_to_tensor
 
 from avoid_ext import Detector
+from avoid_ext.models.pretrained import load_pretrained
 from avoid_ext.scorers.joint.recognition import BACKBONE_KINDS
 
 Scorer = Callable[[list[Image.Image]], dict[str, np.ndarray]]
 DINOV2, RESNET = "facebook/dinov2-small", "microsoft/resnet-50"
+PATCHCORE_BACKBONE = "resnet50.a1_in1k"
 EPOCHS, CALIBRATION_IMAGES = 20, 40
 # anomalib keeps 10% by default, which takes ten times as long to choose, and to search.
 CORESET = 0.01
+
+
+def warm_up() -> None:
+    """Downloads and imports, so that no contender's fit is charged for them."""
+    for backbone in (DINOV2, RESNET):
+        load_pretrained(backbone)
+    Patchcore(PATCHCORE_BACKBONE)
+    Detector().fit(torch.randint(256, (100, 1, 8, 8)), epochs=1)
 
 
 def ours(backbone: str | None, precision: str, images: list[Image.Image]) -> Scorer:
@@ -27,12 +40,13 @@ def ours(backbone: str | None, precision: str, images: list[Image.Image]) -> Sco
     detector = Detector(device="cpu", backbone=backbone, precision=precision).fit(
         shuffled[CALIBRATION_IMAGES:], epochs=EPOCHS, calibration=shuffled[:CALIBRATION_IMAGES]
     )
+    assert detector.precision == precision, "this processor has no bfloat16"
     if backbone is None:
         return lambda new: {"": detector.score_samples(new)}
     joint = detector.scorer()
 
     def score(new):
-        """Through `explain`, so that one pass of the backbone gives both scores."""
+        """Through `explain`, maps and all, so that one pass of the backbone gives both scores."""
         surprises = detector.explain(new).surprises
         kinds = torch.from_numpy(np.stack(list(surprises.values()), axis=1))
         alone = -joint.recognition.blend(kinds[:, -len(BACKBONE_KINDS) :])
@@ -43,20 +57,15 @@ def ours(backbone: str | None, precision: str, images: list[Image.Image]) -> Sco
 
 def pyod(images: list[Image.Image]) -> Scorer:
     """Its own preset for DINOv2-small: the class token's nearest neighbours."""
-    from pyod.models.embedding import EmbeddingOD
-
     detector = EmbeddingOD.for_image("fast").fit([image.convert("RGB") for image in images])
     return lambda new: {"": -detector.decision_function([image.convert("RGB") for image in new])}
 
 
 def patchcore(images: list[Image.Image]) -> Scorer:
     """anomalib's model and preprocessing, on ResNet-50 at 224 pixels."""
-    from anomalib.models import Patchcore
-    from torchvision.transforms.v2.functional import pil_to_tensor
-
     torch.manual_seed(0)
     transform = Patchcore.configure_pre_processor((224, 224)).transform
-    model = Patchcore("resnet50.a1_in1k", coreset_sampling_ratio=CORESET).model
+    model = Patchcore(PATCHCORE_BACKBONE, coreset_sampling_ratio=CORESET).model
 
     @torch.no_grad()
     def run(some):

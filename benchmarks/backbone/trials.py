@@ -14,7 +14,7 @@ from avoid_ext.files import write_atomically
 
 from ..quality.experiments import MAIN
 from ..timing import in_turns
-from .contenders import CONTENDERS
+from .contenders import CONTENDERS, warm_up
 
 TIMED_IMAGES = 24
 ON_DINOV2 = ("No backbone", "DINOv2, bfloat16", "PyOD")
@@ -65,6 +65,7 @@ def _run(trial: Trial, data: Path) -> dict:
     train = read(data / experiment.train, trial.train)
     tests = {name: read(data / files[name], count) for name, count in trial.tests.items()}
     found, jobs = {"scores": {}, "fit": {}, "rate": {}}, {}
+    warm_up()
     for contender in trial.contenders:
         started = time.perf_counter()
         score = CONTENDERS[contender](train)

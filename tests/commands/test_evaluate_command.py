@@ -47,6 +47,23 @@ def test_a_saved_model_on_given_outliers(command, detector, model_file, normal, 
     assert (tmp_path / "out.html").read_text().count('class="chart"') == 3 + 2
 
 
+def test_seeds_give_the_mean_and_spread_of_single_runs(command, clothes, normal, tmp_path):
+    np.save(tmp_path / "train.npy", clothes[0][:120])
+    flags = ["--train", tmp_path / "train.npy", "--id", normal, "--epochs", "1", "--size", "8"]
+
+    def first_row(*more):
+        _, out, _ = command("evaluate", *flags, "--json", tmp_path / "out.json", *more)
+        results = json.loads((tmp_path / "out.json").read_text())["results"]
+        return next(row for row in results if row["ood"] == "darkened"), out
+
+    singles = [first_row("--seed", seed)[0]["auroc"] for seed in "45"]
+    both, out = first_row("--seed", "4", "--seeds", "2")
+    assert both["by_seed"]["auroc"] == singles != singles[::-1]
+    mean, spread = np.mean(singles), np.std(singles, ddof=1)
+    assert (both["auroc"], both["std"]["auroc"]) == pytest.approx((mean, spread))
+    assert f"{mean:.1f} ± {spread:.1f}" in out
+
+
 def test_outliers_are_made_when_none_are_given(command, model_file, normal):
     status, out, _ = command("evaluate", "--model", model_file, "--id", normal, "--method", "joint")
     assert status == 0

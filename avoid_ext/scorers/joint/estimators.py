@@ -70,9 +70,11 @@ class Memory(Estimator):
 
     def forward(self, features: Tensor, nearest: int) -> Tensor:
         directions = functional.normalize(features - self.centre, dim=-1).to(features.dtype)
-        cosines = linear(directions, self.bank.to(features.dtype))
-        best = cosines.amax(-1, keepdim=True) if nearest == 1 else cosines.topk(nearest).values
-        return 1 - best.float().mean(-1)
+        # The product subtracts the 1 before it rounds; bfloat16 is too coarse for a cosine near 1.
+        less_one = directions.new_full([len(self.bank)], -1)
+        gaps = linear(directions, self.bank.to(features.dtype), less_one)
+        best = gaps.amax(-1, keepdim=True) if nearest == 1 else gaps.topk(nearest).values
+        return -best.float().mean(-1)
 
 
 class Blend(Estimator):
