@@ -29,7 +29,7 @@ def run(name: str):
 
 
 runs = {name: run(name) for name in options.only if name in EXPERIMENTS}
-for table in (tables.pairs, tables.faults, tables.ablation, tables.stress):
+for table in (tables.pairs, tables.faults, tables.ablation, tables.stress, tables.precision):
     print(table(runs))
 if FALSE_ALARMS in options.only:
     print(false_alarms.table(options.data, options.output / "small-fits.npy", run("CIFAR-10")))

@@ -1,6 +1,7 @@
 """The Markdown tables of docs/quality.md, from raw scores."""
 
 from collections.abc import Collection, Iterable
+from itertools import product
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from avoid_ext.metrics import measure
 from avoid_ext.scorers.joint import KINDS, combine
 
 from .experiments import MAIN, STRESS
-from .runs import Results
+from .runs import REDUCED_METHODS, Results
 
 WITHOUT_VAE = ("texture", "outline")
 
@@ -71,6 +72,21 @@ def ablation(runs: dict[str, Results]) -> str:
         )
         rows.append([f"`{kind}`", f"{change.mean():+.1f}", worst, best])
     return markdown("Ablation", ["Without", "Mean change", "Largest loss", "Largest gain"], rows)
+
+
+def precision(runs: dict[str, Results]) -> str:
+    rows = []
+    for name, method in product(MAIN, REDUCED_METHODS):
+        run, both = runs.get(name, {}), (method, f"{method} bfloat16")
+        if both[1] in run.get("normal", ()):
+            changes = [np.ptp([auroc(run, other, score) for score in both]) for other in run]
+            normal = run["normal"]
+            flagged = [(normal[score] < normal[f"{method} threshold"]).mean() for score in both]
+            rows.append(
+                [name, f"`{method}`", f"{max(changes):.2f}", *(f"{100 * x:.2f}" for x in flagged)]
+            )
+    header = ["Fit on", "Method", "Largest change of AUROC", "Flagged in float32", "In bfloat16"]
+    return markdown("bfloat16", header, rows)
 
 
 def stress(runs: dict[str, Results]) -> str:
