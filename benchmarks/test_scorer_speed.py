@@ -1,5 +1,6 @@
 """The whole scorer, and the detector as shipped, beside stock AVOID on the reference network."""
 
+from copy import deepcopy
 from functools import cache, partial
 
 import pytest
@@ -9,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from avoid_ext import Detector
 from avoid_ext.models import REFERENCE, VAE, LSTMPrior, for_scoring
+from avoid_ext.models.precision import InBFloat16, cast_layers
 from avoid_ext.scorers import AVOID, Complexity
 
 from . import stock
@@ -34,11 +36,17 @@ def fresh():
 @cache
 def contenders(shape, count, precision, device):
     noise = torch.randn(200, generator=torch.Generator().manual_seed(0))
-    vae = for_scoring(VAE(*shape, REFERENCE), precision)
-    scorer = AVOID(vae, LSTMPrior(), Complexity(shape[1] * 5 // 8, 1.0, 100.0), noise)
-    scorer.to(device).eval().requires_grad_(False)
+    vae = VAE(*shape, REFERENCE)
+    plainly_cast = vae if precision == "float32" else InBFloat16(cast_layers(deepcopy(vae)))
+    scorer, for_peer = (
+        AVOID(network, LSTMPrior(), Complexity(shape[1] * 5 // 8, 1.0, 100.0), noise)
+        .to(device)
+        .eval()
+        .requires_grad_(False)
+        for network in (for_scoring(vae, precision), plainly_cast)
+    )
     trial = crops(min(count, 4096 if device.type == "cuda" else 128), shape).to(device)
-    return scorer, *stock.avoid(scorer, trial, precision)
+    return scorer, *stock.avoid(for_peer, trial, precision)
 
 
 def network_flop(shape, architecture):

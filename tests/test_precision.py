@@ -6,6 +6,7 @@ from torch.testing import assert_close
 from avoid_ext import Detector, devices
 from avoid_ext.faults import apply_fault
 from avoid_ext.metrics import measure
+from avoid_ext.models import VAE, for_scoring
 from avoid_ext.models.linear import linear
 
 
@@ -29,6 +30,15 @@ def test_bfloat16_decides_as_float32_does(detector, model_file, clothes, method)
         for one in pair
     )
     assert found == pytest.approx(want, abs=0.2)
+
+
+@torch.no_grad()
+def test_the_head_keeps_more_than_bfloat16s_digits():
+    vae = VAE(1, 8, 8)
+    vae.head.weight.zero_()[:, :2, 0, 0] = torch.tensor([1 + 2**-10, -1])
+    vae.head.bias.zero_()
+    head = for_scoring(vae, "bfloat16").vae.head
+    assert (head(torch.ones(1, 16, 8, 8, dtype=torch.bfloat16)) == 2**-10).all()
 
 
 @pytest.mark.usefixtures("anywhere")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from .protocol import private_copy
+from .vae import VAE
 
 CAST_LAYERS = (nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
 
@@ -41,6 +42,24 @@ def _under_autocast(vae: nn.Module, name: str, *tensors: Tensor) -> Any:
         return getattr(vae, name)(*tensors)
 
 
+class _TwoPartHead(nn.Module):
+    """The VAE's last layer, with each weight as the sum of two bfloat16 numbers.
+
+    Rounded once, those weights shift every pixel's mean the same way, which moves a score three
+    times as far as all other rounding does.
+    """
+
+    def __init__(self, head: nn.Conv2d) -> None:
+        super().__init__()
+        rounded = head.weight.detach().bfloat16().float()
+        head.weight = nn.Parameter(torch.cat([rounded, head.weight.detach() - rounded], dim=1))
+        self.layer = head
+
+    def forward(self, features: Tensor) -> Tensor:
+        params: Tensor = self.layer(torch.cat([features, features], dim=1))
+        return params
+
+
 def for_training(vae: nn.Module, precision: str) -> nn.Module:
     return vae if precision == "float32" else InBFloat16(vae)
 
@@ -49,4 +68,7 @@ def for_scoring(vae: nn.Module, precision: str) -> nn.Module:
     """In bfloat16, a copy."""
     if precision == "float32":
         return vae
-    return InBFloat16(cast_layers(private_copy(vae)))
+    copy: Any = private_copy(vae)
+    if type(vae) is VAE:
+        copy.head = _TwoPartHead(copy.head)
+    return InBFloat16(cast_layers(copy))
