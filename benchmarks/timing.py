@@ -12,7 +12,7 @@ from avoid_ext.models.linear import linear
 
 Job = Callable[[], object]
 TURN_SECONDS = 0.05
-FEWEST_TURNS, SECONDS_OF_TURNS = 3, 1.5
+FEWEST_TURNS, SECONDS_OF_TURNS = 5, 1.5
 
 
 def finished(job: Job) -> object:
