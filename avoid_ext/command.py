@@ -36,8 +36,7 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--precision",
             choices=PRECISIONS,
-            default=PRECISIONS[0],
-            help="of the networks (default: %(default)s)",
+            help="of the networks (default: float32, or what a saved model was calibrated in)",
         )
         self.add_argument(
             "--backbone",
@@ -107,7 +106,7 @@ def fit(
         size=options.size,
         seed=options.seed,
         device=options.device,
-        precision=options.precision,
+        precision=options.precision or "float32",
         n_id=options.n_id,
         compressor=options.compressor or "svd",
         backbone=options.backbone,

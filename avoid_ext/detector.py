@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -153,9 +154,10 @@ class Detector:
         """
         from .training.calibration import recalibrate
 
+        model = replace(self._fitted(), precision=self.precision)
         with self._shielded():
             self._model = recalibrate(
-                self._fitted(), images, groups, refit=refit, deduplicate=self.deduplicate
+                model, images, groups, refit=refit, deduplicate=self.deduplicate
             )
         return self
 
@@ -220,17 +222,17 @@ class Detector:
         path: StrPath,
         *,
         device: Device = None,
-        precision: str = "float32",
+        precision: str | None = None,
         vae: nn.Module | None = None,
         backbone: StrPath | None = None,
     ) -> Self:
-        """`vae` is needed if the detector was fitted with your own; its weights are overwritten.
+        """`precision` is by default the one that the detector was calibrated in.
+        `vae` is needed if the detector was fitted with your own; its weights are overwritten.
         `backbone` is the new place of one that has moved."""
-        detector = cls(device=device, precision=precision, vae=vae, backbone=backbone)
+        detector = cls(device=device, vae=vae, backbone=backbone)
         with detector._shielded():
-            detector._model = model = load_model(
-                path, detector.device, detector.precision, vae, backbone
-            )
+            model, detector.precision = load_model(path, detector.device, precision, vae, backbone)
+        detector._model = model
         detector.size = model.suite.size
         if model.suite.backbone:
             detector.backbone = model.suite.backbone.origin.source

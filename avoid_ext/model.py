@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from .conformal import Calibration
 from .data import Preprocessing
+from .devices import choose_precision
 from .files import StrPath
 from .methods import METHODS
 from .models import VAE, Architecture, LSTMPrior, for_scoring, private_copy
@@ -24,7 +25,7 @@ from .tensor_file import read_tensors, write_tensors
 @dataclass(frozen=True)
 class Model:
     """`vae` is in float32, whatever the precision of the suite's. `known` holds fingerprints of
-    images that the "vae" and "joint" were fitted to."""
+    images that the "vae" and "joint" were fitted to. `precision` is that of the calibration."""
 
     preprocessing: Preprocessing
     vae: nn.Module
@@ -33,6 +34,7 @@ class Model:
     summary: Summary
     known: dict[str, Tensor]
     seed: int
+    precision: str
 
 
 def save_model(model: Model, path: StrPath) -> None:
@@ -59,6 +61,7 @@ def save_model(model: Model, path: StrPath) -> None:
         "complexity": asdict(suite.complexity),
         "summary": asdict(replace(model.summary, oddest=())),
         "seed": model.seed,
+        "precision": model.precision,
     }
     write_tensors(path, "model", {**tensors, "noise": suite.noise}, settings)
 
@@ -66,15 +69,17 @@ def save_model(model: Model, path: StrPath) -> None:
 def load_model(
     path: StrPath,
     device: torch.device,
-    precision: str,
+    precision: str | None,
     vae: nn.Module | None,
     backbone: StrPath | None,
-) -> Model:
+) -> tuple[Model, str]:
+    """Also returns the precision in use: by default the calibration's, which p-values rely on."""
     tensors, settings = read_tensors(path, "model")
     try:
+        precision = choose_precision(precision or settings["precision"], device)
         pretrained = _find_backbone(settings["backbone"], backbone)
         network = Backbone(pretrained, device, precision) if pretrained else None
-        return _assemble(tensors, settings, device, precision, vae, network)
+        return _assemble(tensors, settings, device, precision, vae, network), precision
     except torch.OutOfMemoryError:
         raise
     except (KeyError, TypeError, RuntimeError) as error:
@@ -142,7 +147,9 @@ def _assemble(
         scores = {name: tensors[f"calibration.{name}"].numpy() for name in names}
         calibration = Calibration(scores, summary.calibration_groups)
     known = {part: tensors[f"known.{part}"] for part in ("vae", "joint")}
-    return Model(shape, vae, suite, calibration, summary, known, settings["seed"])
+    return Model(
+        shape, vae, suite, calibration, summary, known, settings["seed"], settings["precision"]
+    )
 
 
 def _load_own_vae(vae: nn.Module, weights: dict[str, Tensor], saved_as: str) -> nn.Module:

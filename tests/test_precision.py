@@ -48,6 +48,14 @@ def test_the_file_keeps_float32_weights(model_file, tmp_path):
 
 
 @pytest.mark.usefixtures("anywhere")
+def test_a_file_opens_in_the_precision_of_its_last_calibration(model_file, clothes, tmp_path):
+    detector = Detector.load(model_file, device="cpu", precision="bfloat16")
+    detector.calibrate(clothes[1][:20]).save(tmp_path / "again")
+    assert Detector.load(tmp_path / "again", device="cpu").precision == "bfloat16"
+    assert Detector.load(tmp_path / "again", precision="float32").precision == "float32"
+
+
+@pytest.mark.usefixtures("anywhere")
 def test_a_bfloat16_fit_trains_saves_and_traces(clothes, tmp_path):
     exact, fast = (
         Detector(size=8, device="cpu", precision=precision).fit(clothes[0][:300], epochs=5)
@@ -56,7 +64,8 @@ def test_a_bfloat16_fit_trains_saves_and_traces(clothes, tmp_path):
     assert fast.summary.held_out_elbo != exact.summary.held_out_elbo
     assert fast.summary.held_out_elbo == pytest.approx(exact.summary.held_out_elbo, rel=0.01)
     fast.save(tmp_path / "model")
-    loaded = Detector.load(tmp_path / "model", device="cpu", precision="bfloat16")
+    loaded = Detector.load(tmp_path / "model", device="cpu")
+    assert loaded.precision == "bfloat16"
     images = clothes[1][:4, :, 10:18, 10:18]
     assert (loaded.score_samples(images) == fast.score_samples(images)).all()
     scorer = fast.scorer()

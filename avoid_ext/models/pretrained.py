@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -93,8 +94,13 @@ def load_pretrained(source: StrPath, revision: str | None = None) -> Pretrained:
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
+    fetch = partial(snapshot_download, name, revision=revision, allow_patterns=FILES)
+    if revision:  # a commit never changes, so a copy in the cache needs no request
+        with suppress(OSError, ValueError):
+            if any((folder := Path(fetch(local_files_only=True))).glob("*.safetensors")):
+                return folder
     try:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=FILES))
+        return Path(fetch())
     except Exception as error:  # the HTTP client's own errors among them
         raise ValueError(
             f"the backbone {name} is not a folder, and cannot be fetched from Hugging Face "

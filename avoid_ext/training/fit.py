@@ -120,7 +120,9 @@ def fit_model(
     )
     summary = _with_oddest(summary, suite, everything, data, plan.screened(len(everything)))
     known = dict.fromkeys(("vae", "joint"), fingerprints(splits.reference))
-    return calibrated(Model(shape, vae, suite, None, summary, known, seed), splits)
+    return calibrated(
+        Model(shape, vae, suite, None, summary, known, seed, settings.precision), splits
+    )
 
 
 def _read(settings: Settings, images: Images, detail: int) -> TrainingImages:
