@@ -131,7 +131,8 @@ AVOID_INLINE void measure_residuals(const Plane& plane, float* target) {
   if (threadIdx.x == 0) write_residuals(mean, variance, exact, target);
 }
 
-__global__ void __launch_bounds__(kLongest, 2) texture_kernel(StatisticsProblem problem) {
+// Bounds that leave room for two of the widest blocks would spill registers.
+__global__ void __launch_bounds__(kLongest, 1) texture_kernel(StatisticsProblem problem) {
   const int height = problem.height, width = problem.width;
   const Wave down{reinterpret_cast<float*>(shared_memory), height};
   const Wave across{down.values + 4 * height, width}, block{across.values + 4 * width, kBlock};
