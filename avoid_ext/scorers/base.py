@@ -1,6 +1,6 @@
 """What every scorer shares: uint8 images in, no gradient, and batches cut to fit the cache."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -13,12 +13,17 @@ CHUNK_PIXELS = {"cpu": 1 << 16, "cuda": 1 << 22}
 LARGEST = torch.finfo(torch.float32).max
 
 
-def chunks(images: Tensor) -> Sequence[Tensor]:
-    """A few images at a time. A traced graph takes the batch whole."""
+def chunks(
+    images: Tensor, limits: Mapping[str, int] = CHUNK_PIXELS, area: int | None = None
+) -> Sequence[Tensor]:
+    """A few images at a time. A traced graph takes the batch whole.
+
+    Each counts as `area` pixels, if it is going to be resized.
+    """
     if torch.compiler.is_compiling():
         return [images]
-    pixels = CHUNK_PIXELS["cuda" if images.is_cuda else "cpu"]
-    size = max(1, pixels // images.shape[2:].numel())
+    pixels = limits["cuda" if images.is_cuda else "cpu"]
+    size = max(1, pixels // (area or images.shape[2:].numel()))
     return images.split(size) if len(images) > size else [images]
 
 

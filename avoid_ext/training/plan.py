@@ -71,7 +71,7 @@ class Plan:
     def affordable(self, splits: Splits, *, keep_calibration: bool) -> Splits:
         """Shortens the parts until finishing leaves most of the time for training."""
         limit = LARGEST_PART
-        share = FINISHING_SHARE_WITH_BACKBONE if self.seconds_a_look else FINISHING_SHARE
+        share = FINISHING_SHARE_WITH_BACKBONE if self.backbone else FINISHING_SHARE
         while limit > SMALLEST_PART and self._finishing(splits) > share * self.seconds:
             limit = max(SMALLEST_PART, int(0.9 * limit))
             splits = splits.shortened(limit, calibration=not keep_calibration)

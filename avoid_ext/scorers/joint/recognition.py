@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...models.backbone import Backbone, Features
-from ..base import Scorer, scoring
+from ..base import Scorer, chunks, scoring
 from .estimators import Blend, CostMap, Estimators, Memory, Surprise
 from .evidence import KINDS, Evidence, Joint
 
@@ -20,9 +20,7 @@ CHUNK_PIXELS = {"cpu": 3 * 224**2, "cuda": 64 * 224**2}  # at the backbone's res
 
 
 def features_of(backbone: Backbone, images: Tensor) -> Iterator[Features]:
-    """A few images at a time. A traced graph takes the batch whole."""
-    size = max(1, CHUNK_PIXELS["cuda" if images.is_cuda else "cpu"] // backbone.side**2)
-    for chunk in [images] if torch.compiler.is_compiling() else images.split(size):
+    for chunk in chunks(images, CHUNK_PIXELS, backbone.side**2):
         yield backbone(chunk)
 
 
