@@ -2,9 +2,18 @@
 
 from .dec import calibrate_dec
 from .grouping import Groups
-from .loop import Budget
+from .loop import Budget, Loop
 from .prior import train_prior
 from .subset import Subset
-from .vae import train_vae
+from .vae import negative_elbo, train_vae
 
-__all__ = ["Budget", "Groups", "Subset", "calibrate_dec", "train_prior", "train_vae"]
+__all__ = [
+    "Budget",
+    "Groups",
+    "Loop",
+    "Subset",
+    "calibrate_dec",
+    "negative_elbo",
+    "train_prior",
+    "train_vae",
+]

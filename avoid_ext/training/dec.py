@@ -6,7 +6,7 @@ from avoid_kernels.twins import rank_errors
 
 from .. import ops
 from ..methods import check_compressor
-from ..scorers import PHP, Complexity, FileComplexity
+from ..scorers import Complexity, FileComplexity, Scorer
 from ..scorers.compression import file_bits
 from .subset import Subset
 
@@ -24,7 +24,7 @@ def choose_n_id(n_id: int | None, height: int, width: int) -> int:
 
 
 def calibrate_dec(
-    php: PHP, images: Subset, n_id: int | None = None, compressor: str = "svd"
+    php: Scorer, images: Subset, n_id: int | None = None, compressor: str = "svd"
 ) -> Complexity | FileComplexity:
     """The tolerance is the mean error at rank n_id, or bits_id the mean length of a file. The
     weight is -mean PHP / mean C."""

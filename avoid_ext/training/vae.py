@@ -13,6 +13,13 @@ from .subset import Subset
 LEARNING_RATE = 1e-3  # the paper's
 
 
+def negative_elbo(vae: nn.Module, images: Tensor, generator: torch.Generator) -> Tensor:
+    """uint8 [B, C, H, W] -> nats [B], differentiable, with a fresh z for each image."""
+    mean, logvar = encode(vae, images)
+    z = sample(mean, logvar, draw_noise(mean, generator))
+    return standard_kl(mean, logvar) - log_likelihood(vae, z, images)
+
+
 def train_vae(
     vae: nn.Module,
     train: Subset,
@@ -27,10 +34,7 @@ def train_vae(
     load = train.loader()
 
     def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
-        images = load(positions)
-        mean, logvar = encode(vae, images)
-        z = sample(mean, logvar, draw_noise(mean, generator))
-        return (standard_kl(mean, logvar) - log_likelihood(vae, z, images)).mean()
+        return negative_elbo(vae, load(positions), generator).mean()
 
     if not any(weight.requires_grad for weight in vae.parameters()):
         raise ValueError("every weight of the VAE is frozen; pass epochs=0 to use it as it is")

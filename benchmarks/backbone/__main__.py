@@ -1,15 +1,13 @@
 """Regenerates the tables of docs/backbone.md. Run it again to continue after an interruption."""
 
-import argparse
 import sys
-from pathlib import Path
 
 import numpy as np
 import torch
 from scipy import stats
 
-from ..quality.runs import file_stem
-from ..quality.tables import markdown
+from ..options import parser
+from ..results import file_stem, markdown
 from .trials import TRIALS, results
 
 
@@ -41,14 +39,10 @@ def table(name: str, found: dict) -> str:
     return markdown(f"{name}, {TRIALS[name].train:,} images", ["", *outliers, *measures], rows)
 
 
-parser = argparse.ArgumentParser("python -m benchmarks.backbone", description=__doc__)
-parser.add_argument("--data", type=Path, required=True, help="see docs/quality.md for its files")
-parser.add_argument("--output", type=Path, required=True, help="a folder for the raw scores")
-parser.add_argument("--only", nargs="+", choices=TRIALS, default=TRIALS)
-options = parser.parse_args()
+flags = parser("backbone", __doc__, TRIALS)
+options = flags.parse_args()
 if torch.cuda.is_available():
-    parser.error("PyOD would take the GPU; hide it with CUDA_VISIBLE_DEVICES=")
-options.output.mkdir(parents=True, exist_ok=True)
+    flags.error("PyOD would take the GPU; hide it with CUDA_VISIBLE_DEVICES=")
 for name in options.only:
     print(f"{name} ...", file=sys.stderr)
     cache = options.output / f"{file_stem(f'backbone {name}', 0)}.json"

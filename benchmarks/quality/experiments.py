@@ -1,6 +1,6 @@
 """What is fitted and what is scored. Names are files or folders under the data folder."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -13,9 +13,9 @@ class Experiment:
     fit: dict[str, float]
     dirt: str | None = None
     faults: bool = False
-    paper: dict[str, float] = field(default_factory=dict)  # its AUROC for AVOID
 
 
+SEEDS = (0, 1, 2)
 FASHION = ("fashion-mnist/train-images-idx3-ubyte.gz", "fashion-mnist/t10k-images-idx3-ubyte.gz")
 CIFAR = ("cifar10-train.npz", "cifar10-test.npz")
 MNIST, SVHN = {"MNIST": "mnist-test.npz"}, {"SVHN": "svhn-test.npz"}
@@ -31,20 +31,12 @@ MAIN = {
         },
         {"epochs": 24},
         faults=True,
-        paper={
-            "SVHN": 94.5,
-            "textures": 81.8,
-            "places": 68.4,
-            "CIFAR-100": 55.4,
-            "upside down": 53.7,
-        },
     ),
     "Fashion-MNIST": Experiment(
         *FASHION,
         {**MNIST, "KMNIST": "kmnist-test.npz"},
         {"epochs": 10},
         faults=True,
-        paper={"MNIST": 99.2, "KMNIST": 78.7, "upside down": 86.2},
     ),
     "SVHN": Experiment(
         "svhn-fit.npz",
@@ -52,7 +44,6 @@ MAIN = {
         {"CIFAR-10": CIFAR[1]},
         {"epochs": 100},
         faults=True,
-        paper={"CIFAR-10": 99.9},
     ),
     "MNIST": Experiment(
         "mnist-train.npz",
@@ -60,7 +51,6 @@ MAIN = {
         {"Fashion-MNIST": FASHION[1]},
         {"epochs": 20},
         faults=True,
-        paper={"Fashion-MNIST": 99.9},
     ),
     "Tiles": Experiment(
         "magnetic-tile/train",
@@ -81,3 +71,5 @@ STRESS = {
     "CIFAR-10, 30 seconds": Experiment(*CIFAR, SVHN, {"minutes": 0.5}),
     "Fashion-MNIST, 30 seconds": Experiment(*FASHION, MNIST, {"minutes": 0.5}),
 }
+
+EXPERIMENTS = MAIN | STRESS

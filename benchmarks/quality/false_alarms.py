@@ -8,9 +8,9 @@ from avoid_ext import Detector
 from avoid_ext.conformal import Calibration
 from avoid_ext.data import read_training
 
+from ..results import Results, markdown
 from .experiments import CIFAR
-from .runs import METHODS, Results
-from .tables import markdown
+from .runs import METHODS
 
 ALPHA = 0.05
 SMALL_SET, SMALL_FITS, FRESH_IMAGES = 200, 40, 500

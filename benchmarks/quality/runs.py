@@ -1,82 +1,69 @@
 """Runs one experiment, keeping its model and raw scores so that nothing is done twice."""
 
-import io
-import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from avoid_ext import Detector
-from avoid_ext.data import read_images, read_training
+from avoid_ext.data import Preprocessing, read_images, read_training
 from avoid_ext.devices import has_bfloat16
 from avoid_ext.faults import apply_fault, faults_for
-from avoid_ext.files import write_atomically
 from avoid_ext.methods import DEFAULT_ALPHA
 
-from .experiments import Experiment
+from ..results import Results, cached, file_stem
+from .experiments import EXPERIMENTS, Experiment
 
 METHODS = ("joint", "avoid", "php", "elbo")
 REDUCED_METHODS = ("joint", "avoid")  # also scored in bfloat16, where the device has it
 TEST_IMAGES, FAULT_IMAGES = 3000, 1000  # the first of each set
 
-Results = dict[str, dict[str, np.ndarray]]  # set of images -> method or "evidence" -> values
 
-
-def file_stem(name: str, seed: int) -> str:
-    return re.sub(r"\W+", "-", f"{name} seed {seed}").lower()
-
-
-def fitted(experiment: Experiment, data: Path, stem: Path, seed: int) -> Detector:
-    model, checkpoint = stem.with_suffix(".safetensors"), stem.with_suffix(".checkpoint")
-    if model.exists():
-        return Detector.load(model)
-    images = data / experiment.train
+def model_file(name: str, data: Path, output: Path, seed: int) -> Path:
+    """Fits the model if it is not there yet."""
+    experiment, path = EXPERIMENTS[name], output / f"{file_stem(name, seed)}.safetensors"
+    if path.exists():
+        return path
+    images, checkpoint = data / experiment.train, path.with_suffix(".checkpoint")
     if experiment.dirt:
         clean = read_training(images)
         images = np.array(clean.pixels)
-        images[::100] = read_images(data / experiment.dirt, clean.preprocessing)[
-            : len(images) // 100
-        ]
-    detector = Detector(seed=seed).fit(images, checkpoint=checkpoint, **experiment.fit)
-    detector.save(model)
+        dirt = read_images(data / experiment.dirt, clean.preprocessing)
+        images[::100] = dirt[: len(images) // 100]
+    Detector(seed=seed).fit(images, checkpoint=checkpoint, **experiment.fit).save(path)
     checkpoint.unlink()
-    return detector
+    return path
 
 
-def results(experiment: Experiment, data: Path, stem: Path, seed: int) -> Results:
-    path = stem.with_suffix(".npz")
-    if not path.exists():
-        file = io.BytesIO()
-        detector, reduced = fitted(experiment, data, stem, seed), None
-        if experiment.faults and has_bfloat16(detector.device):
-            reduced = Detector.load(stem.with_suffix(".safetensors"), precision="bfloat16")
-        np.savez(file, **_score(experiment, data, detector, reduced))
-        write_atomically(path, file.getvalue())
-    found: Results = {}
-    with np.load(path) as arrays:
-        for key in arrays:
-            name, column = key.split(":")
-            found.setdefault(name, {})[column] = arrays[key]
-    return found
+def read_test_sets(experiment: Experiment, data: Path, shape: Preprocessing) -> dict[str, Tensor]:
+    sources = {"normal": experiment.normal, **experiment.outliers}
+    return {name: read_images(data / sources[name], shape)[:TEST_IMAGES] for name in sources}
 
 
-def _score(
-    experiment: Experiment, data: Path, detector: Detector, reduced: Detector | None
-) -> dict[str, np.ndarray]:
-    sets: dict[str, torch.Tensor] = {
-        name: read_images(data / source, detector.preprocessing)[:TEST_IMAGES]
-        for name, source in {"normal": experiment.normal, **experiment.outliers}.items()
-    }
+def results(name: str, data: Path, output: Path, seed: int) -> Results:
+    """By each method, and each kind of `joint`'s "evidence"."""
+    path = output / f"{file_stem(name, seed)}.npz"
+    return cached(path, partial(_score, name, data, output, seed))
+
+
+def _score(name: str, data: Path, output: Path, seed: int) -> Results:
+    experiment, model = EXPERIMENTS[name], model_file(name, data, output, seed)
+    detector, reduced = Detector.load(model), None
+    sets = read_test_sets(experiment, data, detector.preprocessing)
     if experiment.faults:
         some = sets["normal"][:FAULT_IMAGES]
-        sets |= {name: apply_fault(name, some) for name in faults_for(some)}
-    arrays = {}
-    for name, images in sets.items():
-        arrays |= {f"{name}:{method}": detector.score_samples(images, method) for method in METHODS}
-        arrays[f"{name}:evidence"] = np.stack(list(detector.explain(images).surprises.values()), 1)
+        sets |= {fault: apply_fault(fault, some) for fault in faults_for(some)}
+        if has_bfloat16(detector.device):
+            reduced = Detector.load(model, precision="bfloat16")
+    found: Results = {}
+    for key, images in sets.items():
+        found[key] = {method: detector.score_samples(images, method) for method in METHODS}
+        found[key]["evidence"] = np.stack(list(detector.explain(images).surprises.values()), 1)
         for method in REDUCED_METHODS if reduced else ():
-            arrays[f"{name}:{method} bfloat16"] = reduced.score_samples(images, method)
+            found[key][f"{method} bfloat16"] = reduced.score_samples(images, method)
     for method in REDUCED_METHODS:
-        arrays[f"normal:{method} threshold"] = detector.calibration.threshold(method, DEFAULT_ALPHA)
-    return arrays
+        found["normal"][f"{method} threshold"] = detector.calibration.threshold(
+            method, DEFAULT_ALPHA
+        )
+    return found

@@ -1,6 +1,6 @@
 """The Markdown tables of docs/quality.md, from raw scores."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import product
 
 import numpy as np
@@ -10,62 +10,59 @@ from avoid_ext.faults import FAULTS
 from avoid_ext.metrics import measure
 from avoid_ext.scorers.joint import KINDS, combine
 
+from ..results import Results, auroc, markdown, mean_and_spread
 from .experiments import MAIN, STRESS
-from .runs import REDUCED_METHODS, Results
+from .runs import REDUCED_METHODS
 
 WITHOUT_VAE = ("texture", "outline")
 
-
-def markdown(title: str, header: list[str], rows: Iterable[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return f"\n{title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+Runs = dict[str, list[Results]]  # an experiment -> its results for each seed
 
 
-def auroc(results: Results, outliers: str, score: str | Collection[str]) -> float:
-    """`score` is a method, or the kinds of evidence that `joint` may use."""
+def by_seed(seeds: list[Results], outliers: str, score: str | Collection[str]) -> list[float]:
+    """The AUROCs of a method, or of `joint` on only some kinds of evidence."""
+    if isinstance(score, str):
+        return [auroc(run, outliers, score) for run in seeds]
 
-    def scores(name: str) -> np.ndarray:
-        if isinstance(score, str):
-            return results[name][score]
+    def scores(run: Results, name: str) -> np.ndarray:
         mask = np.isin(KINDS, list(score))
-        return combine(torch.from_numpy(results[name]["evidence"] * mask)).numpy()
+        return combine(torch.from_numpy(run[name]["evidence"] * mask)).numpy()
 
-    return measure(scores("normal"), scores(outliers)).auroc
+    return [measure(scores(run, "normal"), scores(run, outliers)).auroc for run in seeds]
 
 
-def pairs(runs: dict[str, Results]) -> str:
-    columns = ["joint", WITHOUT_VAE, "avoid", "php", "elbo"]
+def pairs(runs: Runs) -> str:
+    columns = {"`joint`": "joint", "No VAE": WITHOUT_VAE, "`avoid`": "avoid"}
     rows = [
         [name, outliers]
-        + [f"{auroc(runs[name], outliers, column):.1f}" for column in columns]
-        + [str(experiment.paper.get(outliers, ""))]
-        for name, experiment in MAIN.items()
-        if name in runs
-        for outliers in {**experiment.outliers, **experiment.paper}
+        + [mean_and_spread(by_seed(seeds, outliers, score)) for score in columns.values()]
+        for name, seeds in runs.items()
+        for outliers in MAIN[name].outliers
     ]
-    header = ["Fit on", "Outliers", "`joint`", "No VAE", "`avoid`", "`php`", "`elbo`", "Paper"]
-    return markdown("Other data sets", header, rows)
+    return markdown("Other data sets", ["Fit on", "Outliers", *columns], rows)
 
 
-def faults(runs: dict[str, Results]) -> str:
-    main = {name: runs[name] for name in MAIN if name in runs}
+def faults(runs: Runs) -> str:
     rows = [
         [fault]
-        + [f"{auroc(run, fault, 'joint'):.1f}" if fault in run else "" for run in main.values()]
+        + [
+            mean_and_spread(by_seed(seeds, fault, "joint")) if fault in seeds[0] else ""
+            for seeds in runs.values()
+        ]
         for fault in FAULTS
-        if fault != "upside down"
     ]
-    return markdown("Faults", ["Fault", *main], rows)
+    return markdown("Faults", ["Fault", *runs], rows)
 
 
-def ablation(runs: dict[str, Results]) -> str:
-    cases = [(name, outliers) for name in MAIN for outliers in runs.get(name, ())]
-    cases = [case for case in cases if case[1] != "normal"]
-    whole = np.array([auroc(runs[name], outliers, KINDS) for name, outliers in cases])
-    rows = []
+def ablation(runs: Runs) -> str:
+    cases = [(name, other) for name in runs for other in runs[name][0] if other != "normal"]
+
+    def aurocs(kinds: Collection[str]) -> np.ndarray:
+        return np.array([np.mean(by_seed(runs[name], other, kinds)) for name, other in cases])
+
+    whole, rows = aurocs(KINDS), []
     for kind in KINDS if cases else ():
-        rest = set(KINDS) - {kind}
-        change = np.array([auroc(runs[name], outliers, rest) for name, outliers in cases]) - whole
+        change = aurocs(set(KINDS) - {kind}) - whole
         worst, best = (
             f"{change[index]:+.1f} ({', '.join(cases[index])})"
             for index in (change.argmin(), change.argmax())
@@ -74,26 +71,26 @@ def ablation(runs: dict[str, Results]) -> str:
     return markdown("Ablation", ["Without", "Mean change", "Largest loss", "Largest gain"], rows)
 
 
-def precision(runs: dict[str, Results]) -> str:
+def precision(runs: Runs) -> str:
     rows = []
-    for name, method in product(MAIN, REDUCED_METHODS):
-        run, both = runs.get(name, {}), (method, f"{method} bfloat16")
-        if both[1] in run.get("normal", ()):
-            changes = [np.ptp([auroc(run, other, score) for score in both]) for other in run]
-            normal = run["normal"]
-            flagged = [(normal[score] < normal[f"{method} threshold"]).mean() for score in both]
-            rows.append(
-                [name, f"`{method}`", f"{max(changes):.2f}", *(f"{100 * x:.2f}" for x in flagged)]
-            )
+    for (name, seeds), method in product(runs.items(), REDUCED_METHODS):
+        both, normal = (method, f"{method} bfloat16"), [run["normal"] for run in seeds]
+        if both[1] in normal[0]:
+            aurocs = [[by_seed(seeds, other, score) for other in seeds[0]] for score in both]
+            flagged = [
+                100 * np.mean([run[score] < run[f"{method} threshold"] for run in normal])
+                for score in both
+            ]
+            figures = [np.ptp(aurocs, axis=0).max(), *flagged]
+            rows.append([name, f"`{method}`", *(f"{figure:.2f}" for figure in figures)])
     header = ["Fit on", "Method", "Largest change of AUROC", "Flagged in float32", "In bfloat16"]
     return markdown("bfloat16", header, rows)
 
 
 def stress(runs: dict[str, Results]) -> str:
     rows = [
-        [name, outliers, f"{auroc(runs[name], outliers, 'joint'):.1f}"]
-        for name, experiment in STRESS.items()
-        if name in runs
-        for outliers in experiment.outliers
+        [name, outliers, f"{auroc(run, outliers, 'joint'):.1f}"]
+        for name, run in runs.items()
+        for outliers in STRESS[name].outliers
     ]
     return markdown("Short and dirty fits", ["Fit on", "Outliers", "`joint`"], rows)

@@ -1,0 +1,1 @@
+"""The paper's experiments, and its rivals. Run them with `python -m benchmarks.paper`."""

@@ -1,0 +1,152 @@
+"""Other unsupervised scores, on the detector's data, network and number of training steps.
+
+Each function trains what it needs, and returns named scorers of uint8 images. Higher is normal.
+"""
+
+import math
+from collections.abc import Callable
+from copy import deepcopy
+from functools import partial
+
+import numpy as np
+import torch
+from scipy.stats import gaussian_kde
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import OneClassSVM
+from torch import Tensor
+
+from avoid_ext.models import VAE, encode, standard_kl
+from avoid_ext.scorers import ELBO
+from avoid_ext.scorers.base import in_chunks
+from avoid_ext.scorers.compression import file_bits
+from avoid_ext.training import Subset, negative_elbo, train_vae
+
+from .diffusion import STEPS
+from .pair import Pair
+from .shallow_diffusion import WithFixedNoise, trained_model
+
+Scorers = dict[str, Callable[[Tensor], Tensor | np.ndarray]]
+
+ENSEMBLE = 5
+# These are the defaults in the code of Xiao et al., who compare both scores on VAEs.
+REGRET_STEPS, REGRET_ADAM, CORRUPTED_SHARE = 100, {"lr": 2e-4, "weight_decay": 5e-5}, 0.2
+
+
+def ours(pair: Pair) -> Scorers:
+    score = pair.detector().score_samples
+    return {f"`{name}`": partial(score, method=name) for name in ("joint", "avoid", "elbo")}
+
+
+def input_complexity(pair: Pair) -> Scorers:
+    """Serrà et al.: the likelihood plus the length of a PNG file, both in nats."""
+    elbo = pair.detector().scorer("elbo")
+    return {"Input complexity": lambda x: elbo(x) + math.log(2) * file_bits(x, "png")}
+
+
+def waic(pair: Pair) -> Scorers:
+    """Choi et al. (Eq. 67): the mean less the variance, over VAEs from different seeds."""
+    members = [pair.detector(seed).scorer("elbo") for seed in range(ENSEMBLE)]
+
+    def score(images: Tensor) -> Tensor:
+        variance, mean = torch.var_mean(torch.stack([elbo(images) for elbo in members]), dim=0)
+        return mean - variance
+
+    return {"WAIC, five VAEs": score}
+
+
+def likelihood_regret(pair: Pair) -> Scorers:
+    """Xiao et al.: minus what the IWAE bound gains when the encoder is fitted to the one image."""
+    iwae = pair.detector().scorer("iwae")
+
+    def score_one(image: Tensor) -> Tensor:
+        tuned, generator = deepcopy(iwae), torch.Generator().manual_seed(0)
+        encoder = torch.nn.ModuleList([tuned.vae.stem, tuned.vae.down, tuned.vae.to_posterior])
+        adam = torch.optim.Adam(encoder.requires_grad_().parameters(), **REGRET_ADAM, fused=True)
+        for _ in range(REGRET_STEPS):
+            adam.zero_grad()
+            negative_elbo(tuned.vae, image, generator).backward()
+            adam.step()
+        return iwae(image) - tuned(image)
+
+    return {"Likelihood regret": lambda images: torch.cat(list(map(score_one, images.split(1))))}
+
+
+class Corrupted(Subset):
+    """At every load, a share of the values is replaced by uniformly random ones."""
+
+    def load(self) -> Tensor:
+        images = super().load()
+        replaced = torch.rand(images.shape) < CORRUPTED_SHARE
+        return torch.where(replaced, torch.randint_like(images, 256), images)
+
+
+def likelihood_ratio(pair: Pair) -> Scorers:
+    """Ren et al.: the likelihood, less that under a model of corrupted images."""
+
+    def train(vae: VAE) -> None:
+        images, held_out = (Corrupted(**vars(part)) for part in pair.splits)
+        train_vae(vae, images, Subset.of(held_out.load()), pair.budget)
+
+    elbo = pair.detector().scorer("elbo")
+    background = ELBO(pair.trained("background", partial(VAE, *pair.shape), train), elbo.noise)
+    return {"Likelihood ratio": lambda images: elbo(images) - background(images)}
+
+
+def hierarchical_ratio(pair: Pair) -> Scorers:
+    """Havtorn et al., on the ten levels of Shallow-Diffusion."""
+    model = trained_model(pair)
+    return {
+        f"HVK, k = {k}": WithFixedNoise(partial(model.likelihood_ratio, skipped=k), model.latent)
+        for k in range(1, STEPS, 2)
+    }
+
+
+def density_of_states(pair: Pair) -> Scorers:
+    """Morningstar et al.: how usual five of the VAE's statistics are among training images."""
+    elbo, iwae = (pair.detector().scorer(method) for method in ("elbo", "iwae"))
+
+    def statistics(images: Tensor) -> Tensor:
+        mean, logvar = encode(elbo.vae, images)
+        rate, entropy = standard_kl(mean, logvar), 0.5 * logvar.sum(1)  # less a constant
+        return torch.stack([rate, entropy, rate + entropy, elbo(images) + rate, iwae(images)], 1)
+
+    def describe(images: Tensor) -> np.ndarray:
+        return in_chunks(statistics, images).double().numpy()
+
+    usual = describe(pair.sample.load())
+    densities = [gaussian_kde(values) for values in usual.T]
+    # The cross-entropy is the sum of two others, so whitening would divide by zero on a fifth axis.
+    machine = make_pipeline(PCA(4, whiten=True), OneClassSVM()).fit(usual)
+
+    def product(images: Tensor) -> np.ndarray:
+        return sum(kde.logpdf(x) for kde, x in zip(densities, describe(images).T, strict=True))
+
+    return {"DoSE, KDE": product, "DoSE, SVM": lambda x: machine.score_samples(describe(x))}
+
+
+def pyod(pair: Pair) -> Scorers:
+    """PyOD's VAE with its defaults, for as many epochs, on all the images."""
+    from pyod.models.vae import VAE as PyodVAE
+
+    def flat(images: Tensor) -> np.ndarray:
+        return (images.flatten(1) / 255).numpy()
+
+    if not (path := pair.path("pyod", ".pickle")).exists():
+        model = PyodVAE(epoch_num=pair.epochs, device="cpu", verbose=0)
+        model.fit(flat(pair.images.load()))
+        model.save(path)
+    model = PyodVAE.load(path)
+    return {"PyOD's VAE": lambda images: -model.decision_function(flat(images))}
+
+
+CONTENDERS = (
+    ours,
+    input_complexity,
+    waic,
+    likelihood_regret,
+    likelihood_ratio,
+    hierarchical_ratio,
+    density_of_states,
+    pyod,
+)

@@ -1,0 +1,46 @@
+"""Raw scores that are kept so that nothing is measured twice, and the tables made from them."""
+
+import io
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from avoid_ext.files import write_atomically
+from avoid_ext.metrics import measure
+
+Results = dict[str, dict[str, np.ndarray]]  # a set of images -> a kind of score -> its values
+
+
+def file_stem(name: str, seed: int) -> str:
+    return re.sub(r"\W+", "-", f"{name} seed {seed}").lower()
+
+
+def cached(path: Path, compute: Callable[[], Results]) -> Results:
+    """In the `.npz` file, an array's name is `set:score`."""
+    if not path.exists():
+        parts = compute()
+        arrays = {f"{name}:{key}": parts[name][key] for name in parts for key in parts[name]}
+        np.savez(file := io.BytesIO(), **{key: np.asarray(arrays[key]) for key in arrays})
+        write_atomically(path, file.getvalue())
+    found: Results = {}
+    with np.load(path) as saved:
+        for key in saved:
+            name, score = key.split(":")
+            found.setdefault(name, {})[score] = saved[key]
+    return found
+
+
+def auroc(results: Results, outliers: str, score: str) -> float:
+    return measure(results["normal"][score], results[outliers][score]).auroc
+
+
+def mean_and_spread(values: Sequence[float]) -> str:
+    spread = f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else ""
+    return f"{np.mean(values):.1f}{spread}"
+
+
+def markdown(title: str, header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return f"\n{title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
