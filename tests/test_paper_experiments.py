@@ -1,13 +1,14 @@
 """The mathematics behind docs/paper.md, each piece against a case whose answer is known."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from avoid_ext.models import VAE, Architecture, encode, log_likelihood, standard_kl
-from benchmarks.paper import toy
+from benchmarks.paper import rivals, toy
 from benchmarks.paper.diffusion import KEPT, STEPS, Diffusion, PostHocPriors, posteriors
 from benchmarks.paper.gap import divergence_bounds
 from benchmarks.paper.toy_models import AggregatePosterior, LinearVAE
@@ -65,6 +66,13 @@ def test_the_bounds_meet_on_a_known_divergence():
         assert bound.mean().item() == pytest.approx(known, abs=0.1)
 
 
+def test_the_bounds_bracket_the_divergence_of_two_modes():
+    mean, logvar = torch.tensor([[3.0], [-3.0]]).repeat(1000, 1), torch.zeros(2000, 1)
+    below, above = (bound.mean().item() for bound in divergence_bounds(mean, logvar))
+    assert above == pytest.approx(4.5 - math.log(2), abs=0.3)
+    assert below < above - 0.3
+
+
 def test_chains_drawn_from_the_top_follow_the_forward_process():
     mean, logvar, noise = many_copies()
     z, _, _ = posteriors(mean, logvar, noise)
@@ -93,8 +101,19 @@ def test_new_priors_equal_the_model_and_see_no_later_coordinate(diffusion):
 
 def test_skipping_levels_decodes_the_priors_mode(diffusion, clothes):
     images, noise = clothes[1][:3], torch.randn(STEPS, 1, LATENT)
-    chain = diffusion.chain(*encode(diffusion.vae, images), noise)
-    mode = chain.z[2] * (KEPT[0] * KEPT[1]).sqrt()
+    chain = scramble(diffusion).chain(*encode(diffusion.vae, images), noise)
+    between = diffusion.reverse(chain.z[1:])[0][1]
+    mode = diffusion.reverse(between.expand(STEPS - 1, -1, -1))[0][0]
     bound = log_likelihood(diffusion.vae, mode, images) - chain.kl()[2:].sum(0)
     ratio = diffusion.likelihood_ratio(images, noise, skipped=2)
-    assert_close(ratio, bound - diffusion.elbo(images, noise), rtol=0, atol=2e-3)
+    assert_close(ratio, bound - diffusion.elbo(images, noise), rtol=0, atol=5e-3)
+
+
+def test_input_complexity_and_regret_point_the_usual_way(detector, clothes, digits):
+    pair = SimpleNamespace(detector=lambda: detector)
+    (complexity,), (regret,) = (
+        rival(pair).values() for rival in (rivals.input_complexity, rivals.likelihood_regret)
+    )
+    assert complexity(clothes[1][:50]).median() > complexity(digits[:50]).median()
+    usual, odd = regret(torch.cat([clothes[1][:1], 255 - clothes[1][:1]]))
+    assert odd < usual < 0

@@ -7,13 +7,24 @@ continue after an interruption.
 import sys
 
 from ..options import parser
-from . import calibration, capacity, gap, noise, scores, shallow_diffusion, side_by_side, toy
+from . import (
+    calibration,
+    capacity,
+    gap,
+    noise,
+    priors,
+    scores,
+    shallow_diffusion,
+    side_by_side,
+    toy,
+)
 from .pair import Pair
 
 EXPERIMENTS = {
     "toy": toy.table,
     "scores": scores.table,
     "gap": gap.table,
+    "priors": priors.table,
     "n_id": calibration.rank_table,
     "compressors": calibration.compressor_table,
     "noise": noise.table,

@@ -16,7 +16,7 @@ from .pair import Pair
 from .quoted import DEPTH, SCORES, beside
 from .scores import HEADER, by_method, cells
 
-AMOUNTS = (2500, 7500, 15000)  # as the paper's 10,000, 30,000 and 60,000
+AMOUNTS = (2500, 7500, 15000)  # for the paper's 10,000, 30,000, and 50,000 or 60,000
 LAYERS = (3, 9, 15)  # in the encoder, and as many in the decoder
 STEPS, HELD_OUT_IMAGES = 1000, 200
 REFERENCE_EPOCHS = {"Fashion-MNIST": 3, "CIFAR-10": 8}
@@ -47,7 +47,7 @@ def measure_depth(pair: Pair, amount: int, layers: int) -> Results:
     vae, (train, held_out) = deepened(pair.shape, layers), pair.splits
     parts = train.select(slice(amount)), held_out.select(slice(HELD_OUT_IMAGES))
     train_vae(vae, *parts, Budget(STEPS))
-    elbo = ELBO(vae, torch.randn(vae.architecture.latent))
+    elbo = ELBO(vae, pair.detector().scorer("elbo").noise)
     return {name: {"elbo": elbo(images)} for name, images in pair.main_sets.items()}
 
 

@@ -5,6 +5,8 @@
 Here q(z), the mean of a set's posteriors, has no closed form, so its divergence is bracketed.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 from sklearn.mixture import GaussianMixture
@@ -12,6 +14,8 @@ from torch import Tensor
 from torch.distributions import Normal
 
 from avoid_ext.models import encode, sample
+from avoid_ext.scorers.base import in_chunks
+from avoid_ext.training import negative_elbo
 
 from ..results import Results, auroc, markdown
 from .pair import Pair
@@ -39,11 +43,14 @@ def divergence_bounds(mean: Tensor, logvar: Tensor) -> tuple[Tensor, Tensor]:
 
 def measure(pair: Pair) -> Results:
     detector = pair.detector()
-    found, elbo = by_method(detector, pair.main_sets), detector.scorer("elbo")
+    found, vae = by_method(detector, pair.main_sets), detector.scorer("elbo").vae
+    generator = torch.Generator().manual_seed(1)  # a draw that all share would not average out
     for name, images in pair.main_sets.items():
-        mean, logvar = encode(elbo.vae, images)
+        mean, logvar = encode(vae, images)
         found[name]["below"], found[name]["above"] = divergence_bounds(mean, logvar)
-        found[name]["prior"] = Normal(0, 1).log_prob(sample(mean, logvar, elbo.noise)).sum(1)
+        z = sample(mean, logvar, torch.randn(mean.shape, generator=generator))
+        found[name]["prior"] = Normal(0, 1).log_prob(z).sum(1)
+        found[name]["loss"] = in_chunks(partial(negative_elbo, vae, generator=generator), images)
     return found
 
 
@@ -51,7 +58,7 @@ def column(pair: Pair) -> dict[str, str]:
     found = pair.results("gap", measure)
     normal, odd = ({key: x.mean() for key, x in found[name].items()} for name in pair.main_sets)
     normal["below"], odd["below"] = max(normal["below"], 0), max(odd["below"], 0)
-    gap = normal["elbo"] - odd["elbo"]
+    gap, scored = odd["loss"] - normal["loss"], normal["elbo"] - odd["elbo"]
     low, high = odd["below"] - normal["above"], odd["above"] - normal["below"]
     return {
         "The ELBO's gap": f"{gap:,.0f}",
@@ -59,8 +66,7 @@ def column(pair: Pair) -> dict[str, str]:
         "The same, outliers": f"{odd['below']:.0f} to {odd['above']:.0f}",
         "The prior's term": f"{low:.0f} to {high:.0f}",
         "The rest": f"{gap - high:,.0f} to {gap - low:,.0f}",
-        "What PHP adds to the gap": f"{normal['php'] - odd['php'] - gap:.1f}",
-        "What DEC adds to the gap": f"{normal['dec'] - odd['dec'] - gap:,.0f}",
+        "What DEC adds to the gap": f"{normal['dec'] - odd['dec'] - scored:,.0f}",
         "AUROC of log N(z; 0, I)": f"{auroc(found, pair.outliers, 'prior'):.1f}",
     }
 

@@ -1,11 +1,14 @@
 """Other unsupervised scores, on the detector's data, network and number of training steps.
 
 Each function trains what it needs, and returns named scorers of uint8 images. Higher is normal.
+Where a method asks for log p(x), it gets the IWAE bound, which is less noisy than the ELBO.
 """
 
 import math
+import pickle
 from collections.abc import Callable
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -16,8 +19,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import OneClassSVM
 from torch import Tensor
 
+from avoid_ext.files import write_atomically
 from avoid_ext.models import VAE, encode, standard_kl
-from avoid_ext.scorers import ELBO
+from avoid_ext.scorers import IWAE
 from avoid_ext.scorers.base import in_chunks
 from avoid_ext.scorers.compression import file_bits
 from avoid_ext.training import Subset, negative_elbo, train_vae
@@ -29,8 +33,9 @@ from .shallow_diffusion import WithFixedNoise, trained_model
 Scorers = dict[str, Callable[[Tensor], Tensor | np.ndarray]]
 
 ENSEMBLE = 5
-# These are the defaults in the code of Xiao et al., who compare both scores on VAEs.
-REGRET_STEPS, REGRET_ADAM, CORRUPTED_SHARE = 100, {"lr": 2e-4, "weight_decay": 5e-5}, 0.2
+# These are the defaults in the code of Xiao et al., as is the larger share.
+REGRET_STEPS, REGRET_ADAM = 100, {"lr": 2e-4, "weight_decay": 5e-5}
+CORRUPTED_SHARES = (0.05, 0.2)
 
 
 def ours(pair: Pair) -> Scorers:
@@ -40,17 +45,17 @@ def ours(pair: Pair) -> Scorers:
 
 def input_complexity(pair: Pair) -> Scorers:
     """Serrà et al.: the likelihood plus the length of a PNG file, both in nats."""
-    elbo = pair.detector().scorer("elbo")
-    return {"Input complexity": lambda x: elbo(x) + math.log(2) * file_bits(x, "png")}
+    iwae = pair.detector().scorer("iwae")
+    return {"Input complexity": lambda x: iwae(x) + math.log(2) * file_bits(x, "png")}
 
 
 def waic(pair: Pair) -> Scorers:
     """Choi et al. (Eq. 67): the mean less the variance, over VAEs from different seeds."""
-    members = [pair.detector(seed).scorer("elbo") for seed in range(ENSEMBLE)]
+    members = [pair.detector(seed).scorer("iwae") for seed in range(ENSEMBLE)]
 
     def score(images: Tensor) -> Tensor:
-        variance, mean = torch.var_mean(torch.stack([elbo(images) for elbo in members]), dim=0)
-        return mean - variance
+        likelihoods = torch.stack([iwae(images) for iwae in members])
+        return likelihoods.mean(0) - likelihoods.var(0, correction=0)
 
     return {"WAIC, five VAEs": score}
 
@@ -72,32 +77,40 @@ def likelihood_regret(pair: Pair) -> Scorers:
     return {"Likelihood regret": lambda images: torch.cat(list(map(score_one, images.split(1))))}
 
 
+@dataclass(frozen=True)
 class Corrupted(Subset):
     """At every load, a share of the values is replaced by uniformly random ones."""
 
+    share: float = 0.0
+
     def load(self) -> Tensor:
         images = super().load()
-        replaced = torch.rand(images.shape) < CORRUPTED_SHARE
+        replaced = torch.rand(images.shape) < self.share
         return torch.where(replaced, torch.randint_like(images, 256), images)
 
 
 def likelihood_ratio(pair: Pair) -> Scorers:
     """Ren et al.: the likelihood, less that under a model of corrupted images."""
 
-    def train(vae: VAE) -> None:
-        images, held_out = (Corrupted(**vars(part)) for part in pair.splits)
+    iwae = pair.detector().scorer("iwae")
+
+    def train(share: float, vae: VAE) -> None:
+        images, held_out = (Corrupted(**vars(part), share=share) for part in pair.splits)
         train_vae(vae, images, Subset.of(held_out.load()), pair.budget)
 
-    elbo = pair.detector().scorer("elbo")
-    background = ELBO(pair.trained("background", partial(VAE, *pair.shape), train), elbo.noise)
-    return {"Likelihood ratio": lambda images: elbo(images) - background(images)}
+    def ratio(share: float) -> Callable[[Tensor], Tensor]:
+        vae = pair.trained(f"background {share}", partial(VAE, *pair.shape), partial(train, share))
+        background = IWAE(vae, iwae.noise)
+        return lambda images: iwae(images) - background(images)
+
+    return {f"Likelihood ratio, {share:.0%} corrupted": ratio(share) for share in CORRUPTED_SHARES}
 
 
 def hierarchical_ratio(pair: Pair) -> Scorers:
-    """Havtorn et al., on the ten levels of Shallow-Diffusion."""
+    """HVK's score (Havtorn et al.), on Shallow-Diffusion's ten levels and not their own model."""
     model = trained_model(pair)
     return {
-        f"HVK, k = {k}": WithFixedNoise(partial(model.likelihood_ratio, skipped=k), model.latent)
+        f"LLR>{k}": WithFixedNoise(partial(model.likelihood_ratio, skipped=k), model.latent)
         for k in range(1, STEPS, 2)
     }
 
@@ -135,8 +148,8 @@ def pyod(pair: Pair) -> Scorers:
     if not (path := pair.path("pyod", ".pickle")).exists():
         model = PyodVAE(epoch_num=pair.epochs, device="cpu", verbose=0)
         model.fit(flat(pair.images.load()))
-        model.save(path)
-    model = PyodVAE.load(path)
+        write_atomically(path, pickle.dumps(model))
+    model = pickle.loads(path.read_bytes())
     return {"PyOD's VAE": lambda images: -model.decision_function(flat(images))}
 
 

@@ -78,9 +78,20 @@ def table(pairs: list[Pair]) -> str:
         model, normal = found["model"], found["normal"]
         scores = ("truth", "elbo", "php") if case[0] else ()
         aurocs = [f"{auroc(found, 'between', score):.1f}" for score in scores] or [""] * 3
-        shortfall = (normal["truth"] - normal["elbo"]).mean()
+        usual = (normal["elbo"] - normal["truth"]).mean()
+        excess = (found["plane"]["elbo"] - found["plane"]["truth"])[len(AXIS) ** 2 // 2]
         distance = f"{model['distance']:.0e}" if "distance" in model else ""
-        rows.append([name, f"{model['divergence']:.3f}", f"{shortfall:.3f}", *aurocs, distance])
+        rows.append(
+            [name, f"{model['divergence']:.3f}", f"{usual:.2f}", f"{excess:.1f}", *aurocs, distance]
+        )
     picture(cases).savefig(output / "toy.png", dpi=80)
-    header = ["", "KL(q(z) ‖ N(0, 1))", "log p(x) - ELBO", "AUROC of p(x)", "ELBO", "PHP"]
+    header = [
+        "",
+        "KL(q(z) ‖ N(0, 1))",
+        "ELBO - log p(x)",
+        "At the origin",
+        "AUROC of p(x)",
+        "ELBO",
+        "PHP",
+    ]
     return markdown("Points in the plane", [*header, "Trained less closed form"], rows)
