@@ -1,25 +1,11 @@
 import pytest
 import torch
-from torch import nn
-from torch.testing import assert_close
 
-from avoid_kernels import twins
+from prior_cases import assert_kl, make
 
 
-def make(batch, steps):
-    """The weights are tripled to the size that training leaves; new ones barely use their input."""
-    layers = [nn.LSTM(1, 64), nn.Linear(64, 64), nn.Linear(64, 32), nn.Linear(32, 2)]
-    mean, logvar = torch.randn(batch, steps), torch.randn(batch, steps) - 2
-    z = mean + (logvar / 2).exp() * torch.randn(batch, steps)
-    return z, mean, logvar, [3 * p.detach() for layer in layers for p in layer.parameters()]
-
-
-def check(kernels, z, mean, logvar, weights):
-    want = twins.lstm_prior_kl(
-        *(x.double() for x in (z, mean, logvar)), [w.double() for w in weights]
-    )
-    kl = kernels.lstm_prior_kl(z, mean, logvar, weights)
-    assert_close(kl.double(), want, rtol=1e-4, atol=1e-3)
+def check(kernels, *arguments):
+    assert_kl(kernels.lstm_prior_kl(*arguments), arguments)
 
 
 # The stand-in has two multiprocessors and grids of three blocks. So 2 samples are the most that go

@@ -2,25 +2,17 @@ import random
 
 import pytest
 import torch
-from torch.testing import assert_close
 
-from avoid_kernels import twins
-from mixture_cases import DTYPES, LAYOUTS, fields, make
+from mixture_cases import CUTS, DTYPES, LAYOUTS, assert_gradient, assert_log_prob, extremes, make
 
 
 def check(kernels, params, images, per_pixel=True):
     value = kernels.mixture_log_prob(params, images, per_pixel)
-    exact = params.double().requires_grad_()
-    want = twins.mixture_log_prob(exact, images, per_pixel=per_pixel)
-    pixels = 1 if per_pixel else images.shape[2] * images.shape[3]
-    assert_close(value.double(), want, rtol=1e-5, atol=1e-4 * pixels)
-
+    assert value.dim() == (3 if per_pixel else 1)
+    assert_log_prob(value, params, images)
     upstream = torch.rand_like(value) * 2 - 1
     gradient = kernels.mixture_log_prob_backward(upstream, params, images)
-    (want_gradient,) = torch.autograd.grad(want, exact, upstream.double())
-    scale = want_gradient.abs().amax(1, keepdim=True).clamp(min=1)
-    tolerance = 1e-3 + torch.finfo(params.dtype).eps
-    assert_close(gradient / scale, want_gradient / scale, rtol=0, atol=tolerance)
+    assert_gradient(gradient, upstream, params, images)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -49,15 +41,9 @@ def test_more_images_than_blocks_and_more_tiles_than_lanes(kernels):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("colours", [1, 3])
 def test_extremes_stay_finite_and_right(kernels, dtype, colours):
-    params, images = make(4, colours, 3, 8, 8)
-    images[0], images[1] = 0, 255
-    params[:, :3] *= 30
-    fields(params, images)[:, :, 0] *= torch.logspace(0, 4, 8)
-    fields(params, images)[:, :, 1].uniform_(-30, 30)
+    params, images = extremes(colours, torch.logspace(0, 4, 8), 8)
     params = params.to(dtype)
-    want = twins.mixture_log_prob(params.double(), images, per_pixel=True)
-    value = kernels.mixture_log_prob(params, images, True)
-    assert_close(value.double(), want, rtol=1e-5, atol=1e-4)
+    assert_log_prob(kernels.mixture_log_prob(params, images, True), params, images)
     assert kernels.mixture_log_prob_backward(torch.ones(4), params, images).isfinite().all()
 
 
@@ -74,15 +60,7 @@ def test_nan_in_any_channel_gives_nan_at_that_pixel_alone(kernels):
 def test_sliced_tensors(kernels, layout):
     params, images = make(4, 3, 3, 6, 12)
     params = params.to(memory_format=layout)
-    for cut in [
-        lambda x: x[1::2],
-        lambda x: x[:, :, 1:4],
-        lambda x: x[..., 2:9],
-        lambda x: x[..., ::2],
-        lambda x: x[..., 5:6],
-        lambda x: x.transpose(2, 3),
-        lambda x: x[:1].expand(3, -1, -1, -1),
-    ]:
+    for cut in CUTS:
         check(kernels, cut(params), cut(images))
     check(kernels, params[:, 5:25], images)
     check(kernels, params[:, ::2], images[:, 1:2])

@@ -2,32 +2,15 @@ import pytest
 import torch
 
 from avoid_kernels import twins
+from image_cases import assert_ranks, assert_singular_values, pictures
 
-
-def pictures(height, width, channels=1):
-    """Noise, a nearly constant and a constant picture, then the other kinds that real data has."""
-    shape = (channels, height, width)
-    noise = torch.randint(256, shape)
-    smooth = torch.randn(shape).cumsum(1).cumsum(2)
-    kinds = [
-        noise,
-        255 - (torch.rand(shape) < 0.01).int(),
-        torch.full(shape, 255),
-        torch.zeros(shape),
-        128 + 127 * smooth / smooth.abs().max(),
-        torch.randint(16, (channels, height, 1)) * torch.randint(16, (channels, 1, width)),
-        noise[:, torch.arange(height) % 3 % height],
-        noise * (torch.rand(shape) < 0.02),
-        torch.eye(height, width).expand(shape) * 255,
-    ]
-    return torch.stack([kind.byte() for kind in kinds])
+# The stand-in is slow on large matrices, so those get only full rank and the largest norms.
+HARDEST = ["noise", "nearly white", "all 255"]
 
 
 def check(kernels, images):
     want, values = twins.singular_values(images), kernels.singular_values(images)
-    assert values.shape == want.shape
-    assert ((values - want).abs() <= 1e-5 * want[..., :1]).all()
-    assert (values.diff() <= 0).all()
+    assert_singular_values(values, want)
     # What the promise about ranks rests on, at every tolerance at once.
     pixels = images[0, 0].numel()
     errors = twins.rank_errors(values.double(), pixels) - twins.rank_errors(want, pixels)
@@ -44,11 +27,11 @@ def test_equals_float64(kernels, shape):
 
 @pytest.mark.parametrize("shape", [(120, 120), (61, 255)])
 def test_either_side_of_the_shared_memory_limit(kernels, shape):
-    check(kernels, pictures(*shape)[:4])
+    check(kernels, pictures(*shape, only=[*HARDEST, "all 0"]))
 
 
 def test_largest_size(kernels):
-    check(kernels, pictures(256, 256)[:3])
+    check(kernels, pictures(256, 256, only=HARDEST))
 
 
 def test_colour_differences(kernels):
@@ -58,15 +41,13 @@ def test_colour_differences(kernels):
 
 @pytest.mark.parametrize("tolerance", [0, 0.5, 20, 1e9])
 def test_ranks_of_more_images_than_threads(kernels, tolerance):
-    images = pictures(3, 4, 2).repeat(11, 1, 1, 1)
+    images = pictures(3, 4, 2).repeat(9, 1, 1, 1)
     errors = twins.rank_errors(twins.singular_values(images), 12)
-    ranks = kernels.rank_search(images, tolerance)
-    assert (ranks >= 1 + (errors > tolerance + 0.001).sum(1)).all()
-    assert (ranks <= 1 + (errors[:, :-1] > tolerance - 0.001).sum(1)).all()
+    assert_ranks(kernels.rank_search(images, tolerance), errors, tolerance)
 
 
 def test_sliced_tensors(kernels):
-    images = pictures(9, 14, 3)[::4]
+    images = pictures(9, 14, 3)[::3]
     for cut in [
         images[:, 1:, 2:8, ::3],
         images.transpose(2, 3),
@@ -89,4 +70,4 @@ def test_empty_batch(kernels):
 
 def test_result_does_not_depend_on_the_batch(kernels):
     images = pictures(9, 12)
-    assert torch.equal(kernels.singular_values(images)[4:5], kernels.singular_values(images[4:5]))
+    assert torch.equal(kernels.singular_values(images)[1:2], kernels.singular_values(images[1:2]))

@@ -1,36 +1,14 @@
 import pytest
 import torch
-from torch import nn
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
 from avoid_kernels import lstm_prior_kl, twins
-
-
-def network():
-    head = nn.Sequential(
-        nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2)
-    )
-    return nn.LSTM(1, 64, batch_first=True), head
-
-
-def make(batch, steps, gain=3.0):
-    """The gain gives the weights the size that training leaves; new ones barely use their input."""
-    mean, logvar = torch.randn(batch, steps), torch.randn(batch, steps) - 2
-    z = mean + (logvar / 2).exp() * torch.randn(batch, steps)
-    return z, mean, logvar, [gain * p.detach() for part in network() for p in part.parameters()]
-
-
-def convert(arguments, *target):
-    *latents, weights = arguments
-    return *(x.to(*target) for x in latents), [w.to(*target) for w in weights]
+from prior_cases import assert_kl, convert, make, network
 
 
 def check(arguments, device):
-    kl = lstm_prior_kl(*convert(arguments, device))
-    want = twins.lstm_prior_kl(*convert(arguments, torch.float64))
-    assert kl.dtype == torch.float32
-    assert_close(kl.cpu().double(), want, rtol=1e-4, atol=1e-3)
+    assert_kl(lstm_prior_kl(*convert(arguments, device)), arguments)
 
 
 def test_the_twin_is_an_lstm_and_torchs_own_kl():

@@ -5,31 +5,29 @@ import torch
 from torch.testing import assert_close
 
 from avoid_kernels import mixture_log_prob, twins
-from mixture_cases import DTYPES, LAYOUTS, fields, make
+from mixture_cases import (
+    CUTS,
+    DTYPES,
+    LAYOUTS,
+    assert_gradient,
+    assert_log_prob,
+    extremes,
+    fields,
+    make,
+)
 
 
-def value_and_gradient(function, params, images, upstream):
+def value_and_gradient(params, images, upstream):
     params = params.detach().requires_grad_()
-    value = function(params, images, per_pixel=upstream.dim() == 3)
+    value = mixture_log_prob(params, images, per_pixel=upstream.dim() == 3)
     return value.detach(), *torch.autograd.grad(value, params, upstream.to(value))
 
 
 def check(params, images, device, per_pixel=True):
     upstream = torch.rand(images[:, 0].shape if per_pixel else len(images)) * 2 - 1
-    value, gradient = value_and_gradient(
-        mixture_log_prob, params.to(device), images.to(device), upstream
-    )
-    want, want_gradient = value_and_gradient(
-        twins.mixture_log_prob, params.double(), images, upstream
-    )
-    pixels = 1 if per_pixel else images[0, 0].numel()
-    assert value.dtype == torch.float32
-    assert_close(value.cpu().double(), want, rtol=1e-5, atol=1e-4 * pixels)
-    # A responsibility is a ratio of probabilities, so it has their logarithms' absolute error.
-    scale = want_gradient.abs().amax(1, keepdim=True).clamp(min=1)
-    tolerance = 1e-3 + torch.finfo(params.dtype).eps
-    assert gradient.dtype == params.dtype
-    assert_close(gradient.cpu() / scale, want_gradient / scale, rtol=0, atol=tolerance)
+    value, gradient = value_and_gradient(params.to(device), images.to(device), upstream)
+    assert_log_prob(value, params, images)
+    assert_gradient(gradient, upstream, params, images)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
@@ -90,24 +88,19 @@ def test_narrow_components_on_the_pixel(device, colours):
 @pytest.mark.parametrize("colours", [1, 3])
 @pytest.mark.parametrize("distance", [1, 100, 10_000])
 def test_extremes_stay_finite_and_right(device, dtype, colours, distance):
-    params, images = make(4, colours, 3, 16, 16)
-    images[0], images[1] = 0, 255
-    params[:, :3] *= 30
-    fields(params, images)[:, :, 0] *= distance
-    fields(params, images)[:, :, 1].uniform_(-30, 30)
+    params, images = extremes(colours, distance, 16)
     params = params.to(dtype)
     value, gradient = value_and_gradient(
-        mixture_log_prob, params.to(device), images.to(device), torch.ones(4, 16, 16)
+        params.to(device), images.to(device), torch.ones(4, 16, 16)
     )
-    want = twins.mixture_log_prob(params.double(), images, per_pixel=True)
-    assert_close(value.cpu().double(), want, rtol=1e-5, atol=1e-4)
+    assert_log_prob(value, params, images)
     assert gradient.isfinite().all()
 
 
 def test_loss_scaling_sees_float16_overflow(device):
     params = torch.tensor([0, 10, -7], device=device).half().view(1, 3, 1, 1)
     images = torch.full((1, 1, 1, 1), 128, device=device).byte()
-    _, gradient = value_and_gradient(mixture_log_prob, params, images, torch.tensor([1024.0]))
+    _, gradient = value_and_gradient(params, images, torch.tensor([1024.0]))
     assert gradient[0, 2].isposinf()
 
 
@@ -118,8 +111,8 @@ def test_half_formats_convert_as_torch_does(device, dtype):
     params = params[torch.randperm(len(params))].view(1, 3, 1, -1).to(device)
     images = torch.randint(256, params[:, :1].shape, device=device).byte()
     upstream = 2 + torch.rand(1, 1, images.shape[3])
-    value, gradient = value_and_gradient(mixture_log_prob, params, images, upstream)
-    want, want_gradient = value_and_gradient(mixture_log_prob, params.float(), images, upstream)
+    value, gradient = value_and_gradient(params, images, upstream)
+    want, want_gradient = value_and_gradient(params.float(), images, upstream)
     assert torch.equal(value, want)
     assert torch.equal(gradient, want_gradient.to(dtype))
 
@@ -130,10 +123,7 @@ def test_nan_in_any_channel_gives_nan_at_that_pixel_alone(device, dtype, level):
     params, images = make(1, 3, 2, 2, 20)
     params[0, range(20), 0, range(20)] = torch.nan
     value, gradient = value_and_gradient(
-        mixture_log_prob,
-        params.to(device, dtype),
-        images.fill_(level).to(device),
-        torch.ones(1, 2, 20),
+        params.to(device, dtype), images.fill_(level).to(device), torch.ones(1, 2, 20)
     )
     assert value[0, 0].isnan().all()
     assert gradient[0, :, 0].isnan().any(0).all()
@@ -144,16 +134,8 @@ def test_nan_in_any_channel_gives_nan_at_that_pixel_alone(device, dtype, level):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_sliced_tensors(device, layout):
     params, images = make(4, 3, 3, 12, 20)
-    params = params.to(device, memory_format=layout)
-    for cut in [
-        lambda x: x[1::2],
-        lambda x: x[:, :, 3:9],
-        lambda x: x[..., 2:13],
-        lambda x: x[..., ::2],
-        lambda x: x[..., 5:6],
-        lambda x: x.transpose(2, 3),
-        lambda x: x[:1].expand(3, -1, -1, -1),
-    ]:
+    params, images = params.to(device, memory_format=layout), images.to(device)
+    for cut in CUTS:
         check(cut(params), cut(images), device)
     check(params[:, 5:25], images, device)
     check(params[:, ::2], images[:, 1:2], device)
@@ -162,7 +144,7 @@ def test_sliced_tensors(device, layout):
 @pytest.mark.parametrize("shape", [(0, 8, 8), (2, 0, 8)])
 def test_empty(device, shape):
     params, images = (x.to(device) for x in make(shape[0], 3, 2, *shape[1:]))
-    value, gradient = value_and_gradient(mixture_log_prob, params, images, torch.ones(shape[0]))
+    value, gradient = value_and_gradient(params, images, torch.ones(shape[0]))
     assert value.tolist() == [0] * shape[0]
     assert gradient.shape == params.shape
 

@@ -4,25 +4,18 @@ import pytest
 import torch
 
 from avoid_kernels import rank_search, singular_values, twins
-from image_cases import pictures
+from image_cases import assert_ranks, assert_singular_values, pictures
 
 
 def check(images, device):
     want = twins.singular_values(images)
-    values = singular_values(images.to(device)).cpu()
-    assert values.shape == want.shape
-    assert values.dtype == torch.float32
-    assert ((values - want).abs() <= 1e-5 * want[..., :1]).all()
-    assert (values.diff() <= 0).all()
+    assert_singular_values(singular_values(images.to(device)).cpu(), want)
 
     errors = twins.rank_errors(want, images[0, 0].numel())
     # Just outside the promised margin of real errors, as well as round numbers.
     close = errors[:5, errors.shape[1] // 2]
     for tolerance in [0, 0.0011, 0.5, 4, 30, 1e9, *(close + 0.0011), *(close - 0.0011).abs()]:
-        ranks = rank_search(images.to(device), float(tolerance)).cpu()
-        assert ranks.dtype == torch.int64
-        assert (ranks >= 1 + (errors > tolerance + 0.001).sum(1)).all()
-        assert (ranks <= 1 + (errors[:, :-1] > tolerance - 0.001).sum(1)).all()
+        assert_ranks(rank_search(images.to(device), float(tolerance)).cpu(), errors, tolerance)
 
 
 @pytest.mark.parametrize(
