@@ -13,7 +13,7 @@ from .pixels import as_tensor, convert
 from .randomness import with_own_random_state
 from .records import Array, Batch, Images, Preprocessing
 from .share import Share
-from .sources import open_source
+from .sources import array_source, open_source
 
 
 def read_batches(
@@ -35,8 +35,9 @@ def read_batches(
         values = _array_values(images, preprocessing)
         if values.dtype == np.uint8 and values.shape[1:] == _shape(preprocessing) and not share:
             return _pass_through(values, batch_size)
-        images = values
-    source = open_source(images)
+        source = array_source(values)
+    else:
+        source = open_source(images)
     parts = share.of(source.parts(), batch_size) if share else source.parts()
     results = converted(parts, partial(convert, preprocessing=preprocessing))
     batches = _gather(results, preprocessing, batch_size, strict)

@@ -15,7 +15,7 @@ from .layout import as_nchw, find_layout
 from .names import Numbered
 from .parts import Block, Part
 from .paths import file_kind, path_parts
-from .records import Images
+from .records import Array, Images
 
 
 class Source(NamedTuple):
@@ -29,9 +29,7 @@ def open_source(images: Images) -> Source:
     if isinstance(images, str | os.PathLike):
         return _open_path(os.fsdecode(images))
     if isinstance(images, np.ndarray | torch.Tensor):
-        values = as_nchw(images, find_layout(tuple(images.shape)))
-        block = Block(Numbered("", range(len(values))), values)
-        return Source(partial(slabs, block), whole=lambda: block)
+        return array_source(as_nchw(images, find_layout(tuple(images.shape))))
     if is_pil_image(images):
         return Source(partial(item_parts, [images]))
     if isinstance(images, list | tuple):
@@ -47,6 +45,12 @@ def open_source(images: Images) -> Source:
         f"cannot read images from type {type(images).__name__}; expected a path, a PIL image, "
         "an array, a tensor, a list of these, a Dataset with a length, or a DataLoader"
     )
+
+
+def array_source(values: Array) -> Source:
+    """For an array whose axes are known to be N, C, H, W."""
+    block = Block(Numbered("", range(len(values))), values)
+    return Source(partial(slabs, block), whole=lambda: block)
 
 
 def _is_indexed(images: Any) -> bool:

@@ -92,6 +92,11 @@ def test_three_planes_are_three_images_only_for_a_grey_model():
         read_images(NCHW[0], NATIVE)
 
 
+def test_a_narrow_array_is_not_mistaken_for_channels():
+    narrow = COLOUR[:, :, :3]
+    assert torch.equal(read_images(narrow, NATIVE), read_images(list(narrow), NATIVE))
+
+
 def test_ready_array_is_not_copied():
     array = NCHW.copy()
     batches = list(read_batches(array, NATIVE, batch_size=2))
