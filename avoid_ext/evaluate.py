@@ -55,16 +55,22 @@ def parse() -> argparse.Namespace:
         parser.error(f"--seeds must be 1 or more, got {options.seeds}")
     if not 0 < options.alpha < 1:
         parser.error(f"--alpha must lie between 0 and 1, got {options.alpha}")
+    if not options.id and options.minutes is None and options.epochs is None:
+        options.minutes = EXAMPLE_MINUTES
     return options
+
+
+def fit_with_seed(options: argparse.Namespace, seed: int) -> "Detector":
+    from . import example
+
+    data = options.train or example.clothes()[0]
+    return fit(argparse.Namespace(**vars(options) | {"seed": seed}), data)
 
 
 def prepare_example(options: argparse.Namespace) -> "tuple[Detector, Batch, dict[str, Batch]]":
     from . import example
 
-    if options.minutes is None and options.epochs is None:
-        options.minutes = EXAMPLE_MINUTES
-    train, test = example.clothes()
-    detector = fit(options, train)
+    detector, test = fit_with_seed(options, options.seed), example.clothes()[1]
     shape = detector.preprocessing
     outliers = {name: read(name, images, shape) for name, images in example.outliers(test).items()}
     return detector, read("clothes", test, shape), outliers
@@ -80,7 +86,7 @@ def prepare(options: argparse.Namespace) -> "tuple[Detector, Batch, dict[str, Ba
     else:
         for name, source in sources.items():  # an unreadable test image must not cost a whole fit
             read(name, source, Preprocessing(1, MIN_SIDE, MIN_SIDE))
-        detector = fit(options, options.train)
+        detector = fit_with_seed(options, options.seed)
 
     sets = {name: read(name, source, detector.preprocessing) for name, source in sources.items()}
     normal = sets[options.id]
@@ -101,10 +107,11 @@ def read(name: str, images: "Images", preprocessing: "Preprocessing") -> "Batch"
     return Batch(pixels, names, {})
 
 
-def evaluate(options: argparse.Namespace) -> "Evaluation":
+def evaluate(
+    options: argparse.Namespace, detector: "Detector", normal: "Batch", outliers: "dict[str, Batch]"
+) -> "Evaluation":
     from .report.evaluation import Evaluation
 
-    detector, normal, outliers = prepare(options) if options.id else prepare_example(options)
     alpha = max(options.alpha, detector.calibration.smallest_alpha)
     if alpha > options.alpha:  # not an error, which would throw away the fit and every other figure
         print(f"Too few calibration images for that alpha; using {alpha:g}.", file=sys.stderr)
@@ -118,10 +125,11 @@ def main() -> int:
 
     from .report.table import print_evaluation
 
-    evaluation = evaluate(options)
-    further = range(options.seed + 1, options.seed + (options.seeds or 1))
+    detector, normal, outliers = prepare(options) if options.id else prepare_example(options)
+    evaluation = evaluate(options, detector, normal, outliers)
     repeats = [
-        evaluate(argparse.Namespace(**vars(options) | {"seed": seed})).figures() for seed in further
+        evaluate(options, fit_with_seed(options, seed), normal, outliers).figures()
+        for seed in range(options.seed + 1, options.seed + (options.seeds or 1))
     ]
     evaluation = replace(evaluation, repeats=tuple(repeats))
     print_evaluation(evaluation)

@@ -93,13 +93,13 @@ class Evaluation:
         return header, [[*row, *map(_cell, figures)] for row, figures in rows]
 
     def caption(self) -> str:
-        seeds = f" Each is the mean ± the standard deviation over {1 + len(self.repeats)} seeds."
+        seeds = 1 + len(self.repeats)
+        spread = f" Each is the mean ± the standard deviation over {seeds} seeds."
         return (
             f"In percent, against {len(self.sets[NORMAL].pixels):,} normal images. "
             f"The positive class is {POSITIVE_CLASS}: FPR80 is the share of normal images flagged "
             f"when 80% of outliers are. The last two columns are at alpha={self.alpha:g}."
-            + seeds
-            * bool(self.repeats)
+            + (spread if self.repeats else "")
         )
 
     def record(self) -> dict[str, Any]:

@@ -3,10 +3,12 @@ import os
 import subprocess
 import sys
 from dataclasses import asdict
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+from avoid_ext import evaluate
 from avoid_ext.methods import METHODS
 from avoid_ext.metrics import measure
 from avoid_kernels import library, self_check
@@ -47,7 +49,9 @@ def test_a_saved_model_on_given_outliers(command, detector, model_file, normal, 
     assert (tmp_path / "out.html").read_text().count('class="chart"') == 3 + 2
 
 
-def test_seeds_give_the_mean_and_spread_of_single_runs(command, clothes, normal, tmp_path):
+def test_seeds_give_the_mean_and_spread_of_single_runs(
+    command, clothes, normal, tmp_path, monkeypatch
+):
     np.save(tmp_path / "train.npy", clothes[0][:120])
     flags = ["--train", tmp_path / "train.npy", "--id", normal, "--epochs", "1", "--size", "8"]
 
@@ -57,7 +61,9 @@ def test_seeds_give_the_mean_and_spread_of_single_runs(command, clothes, normal,
         return next(row for row in results if row["ood"] == "darkened"), out
 
     singles = [first_row("--seed", seed)[0]["auroc"] for seed in "45"]
+    monkeypatch.setattr(evaluate, "read", read := Mock(wraps=evaluate.read))
     both, out = first_row("--seed", "4", "--seeds", "2")
+    assert read.call_count == 2  # a trial before the first fit, and then once for all seeds
     assert both["by_seed"]["auroc"] == singles != singles[::-1]
     mean, spread = np.mean(singles), np.std(singles, ddof=1)
     assert (both["auroc"], both["std"]["auroc"]) == pytest.approx((mean, spread))
