@@ -89,8 +89,8 @@ FAULTS: dict[str, Fault] = {
 }
 
 
-def apply_fault(name: str, images: Tensor, seed: int = 0) -> Tensor:
-    return FAULTS[name](images, torch.Generator().manual_seed(seed))
+def apply_fault(name: str, images: Tensor) -> Tensor:
+    return FAULTS[name](images, torch.Generator().manual_seed(0))
 
 
 def faults_for(images: Tensor) -> list[str]:

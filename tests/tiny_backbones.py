@@ -18,8 +18,8 @@ NETWORKS = {
 }
 
 
-def save_network(folder, kind="dinov2", seed=0):
-    torch.manual_seed(seed)
+def save_network(folder, kind="dinov2"):
+    torch.manual_seed(0)
     NETWORKS[kind]().save_pretrained(folder)
     transformers.ViTImageProcessor(size={"height": 48, "width": 48}).save_pretrained(folder)
     return folder

@@ -1,14 +1,12 @@
 """The one image reader: files, arrays and data sets in, uint8 batches of the model's shape out."""
 
 from .batches import read_batches, read_images, read_named
-from .layout import MAX_PIXELS
 from .named import named_or_path
 from .records import MAX_SIDE, MIN_SIDE, Batch, Images, Preprocessing, TrainingImages
 from .share import Share
 from .training import read_training
 
 __all__ = [
-    "MAX_PIXELS",
     "MAX_SIDE",
     "MIN_SIDE",
     "Batch",

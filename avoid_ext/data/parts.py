@@ -13,6 +13,7 @@ from .records import Array
 
 LOOK_AHEAD = 4  # files in flight for each thread
 SMALL_FILE = 4096  # bytes; its time goes into Python, where threads only get in each other's way
+NAMED_FAILURES = 10  # in one error; the rest are counted
 
 Result = TypeVar("Result")
 
@@ -40,11 +41,11 @@ class Failure(NamedTuple):
 Part: TypeAlias = Block | Failure | str  # a string is the path of an image file
 
 
-def unreadable(failures: Sequence[Failure], shown: int = 10) -> Exception:
+def unreadable(failures: Sequence[Failure]) -> Exception:
     """The exception that names the failures."""
-    message = "; ".join(str(failure) for failure in failures[:shown])
-    if len(failures) > shown:
-        message += f"; and {len(failures) - shown} more"
+    message = "; ".join(str(failure) for failure in failures[:NAMED_FAILURES])
+    if len(failures) > NAMED_FAILURES:
+        message += f"; and {len(failures) - NAMED_FAILURES} more"
     if len(failures) > 1:
         message = f"{len(failures)} images: {message}"
     missing = all(isinstance(failure.error, FileNotFoundError) for failure in failures)

@@ -12,6 +12,7 @@ from torch.nn import functional
 from ..scorers.joint.estimators import FARTHEST, CostMap, Expectation, Mixture, Neighbours, Surprise
 
 SMALLEST_SPREAD = 0.01  # most features are logarithms, so this is a change of 1%
+RIDGE = 1e-3  # added to the variances of standardised features
 TRIMMED = 0.03  # three times the share of outliers that a training set may hold
 TRIMMING_ROUNDS = 4
 MOST_COMPONENTS = 8
@@ -23,14 +24,14 @@ BANK_FEATURES = 128  # more detect no better, and scoring one image mostly reads
 QUANTILES = (0.0, 0.25, 0.5, 0.7, 0.95)
 
 
-def fit_gaussian(features: Tensor, ridge: float = 1e-3) -> Mixture:
+def fit_gaussian(features: Tensor, ridge: float = RIDGE) -> Mixture:
     """One Gaussian, on all but the farthest images."""
     centre, spread, standard = _standardise(features)
     mean, whitener, _ = _trimmed_gaussian(standard, ridge)
     return _mixture(centre, spread, mean[None], whitener[None], torch.zeros(1))
 
 
-def fit_mixture(features: Tensor, seed: int, ridge: float = 1e-3) -> Mixture:
+def fit_mixture(features: Tensor, seed: int) -> Mixture:
     """As many components as the images support.
 
     A mixture would give a cluster of outliers a component of its own, and one Gaussian cannot, so
@@ -41,11 +42,11 @@ def fit_mixture(features: Tensor, seed: int, ridge: float = 1e-3) -> Mixture:
 
     components = min(MOST_COMPONENTS, len(features) // (IMAGES_PER_FEATURE * features.shape[1]))
     if components < 2:
-        return fit_gaussian(features, ridge)
+        return fit_gaussian(features)
     centre, spread, standard = _standardise(features)
-    kept = standard[_trimmed_gaussian(standard, ridge)[2]]
+    kept = standard[_trimmed_gaussian(standard, RIDGE)[2]]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        fitted = GaussianMixture(components, tol=1e-2, reg_covar=ridge, random_state=seed)
+        fitted = GaussianMixture(components, tol=1e-2, reg_covar=RIDGE, random_state=seed)
         fitted.fit(kept.numpy())
     whiteners = torch.from_numpy(fitted.precisions_cholesky_)
     log_heights = torch.from_numpy(fitted.weights_).log() + whiteners.slogdet().logabsdet
