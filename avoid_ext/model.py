@@ -19,7 +19,7 @@ from .scorers import Complexity, FileComplexity
 from .scorers.joint import Normality, Recognition
 from .scorers.suite import Suite
 from .summary import Summary
-from .tensor_file import read_tensors, write_tensors
+from .tensor_file import flatten, read_tensors, write_tensors
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def save_model(model: Model, path: StrPath) -> None:
         "known": model.known,
         "calibration": {name: torch.from_numpy(values) for name, values in scores.items()},
     }
-    tensors = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
+    tensors = flatten(parts)
     for name, tensor in tensors.items():
         if tensor.isnan().any():
             raise ValueError(f"refusing to save a model with NaN in {name}")

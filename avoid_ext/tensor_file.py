@@ -15,6 +15,11 @@ from .files import StrPath, write_atomically
 FORMAT_VERSION = 1
 
 
+def flatten(parts: Mapping[str, Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """Names each tensor "part.name"."""
+    return {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
+
+
 def write_tensors(
     path: StrPath, kind: str, tensors: Mapping[str, Tensor], settings: Mapping[str, Any]
 ) -> None:

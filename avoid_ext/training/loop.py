@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..devices import send
 from ..progress import progress_bar
 from ..team import ALONE, Team
+from ..tensor_file import flatten
 from .checkpoint import Checkpoint
 
 BATCH_SIZE = 64  # for each process
@@ -188,8 +189,7 @@ class Loop:
         parts = {"now": self.module.state_dict(), "best": self.best}
         for index, state in self.optimiser.state_dict()["state"].items():
             parts[str(index)] = state
-        tensors = {f"{part}.{name}": parts[part][name] for part in parts for name in parts[part]}
-        checkpoint.save(tensors, asdict(self.outcome))
+        checkpoint.save(flatten(parts), asdict(self.outcome))
 
     def _restore(self, tensors: dict[str, Tensor], counters: dict[str, Any]) -> None:
         self.outcome = Outcome(**counters)
