@@ -5,7 +5,7 @@
 //   sigmoid(m + h) - sigmoid(m - h) = sinh(h) / (cosh(m) + cosh(h))
 //                                   = exp(-|m|) 2h (sinh(h) / h) / (1 + u^2 + 2u cosh(h))
 //
-// with u = exp(-|m|). The first two factors go into an exponent, and the rest lies between 1/4 and
+// with u = exp(-|m|). The first two factors go into an exponent, and the rest lies between 1/9 and
 // 9, so nothing cancels or underflows however far the mean is. The floor on the log-scale bounds h,
 // which lets polynomials stand for sinh and cosh. A colour then costs two exponentials, and a whole
 // pixel one logarithm. The bins of 0 and 255 reach to infinity: their mass is sigmoid(h +- m).
