@@ -21,7 +21,17 @@ if TYPE_CHECKING:
     from .detector import Detector
 
 DATA_HELP = "a folder, an image, an .npy, .npz or IDX file, or a torchvision data set's name"
-FIT_FLAGS = ("minutes", "epochs", "calibration", "groups", "size", "n_id", "compressor")
+FIT_FLAGS = (
+    "minutes",
+    "epochs",
+    "calibration",
+    "groups",
+    "size",
+    "n_id",
+    "compressor",
+    "deduplicate",
+    "seed",
+)
 
 
 class Parser(argparse.ArgumentParser):

@@ -70,7 +70,7 @@ def _copying_stream(device: torch.device) -> torch.cuda.Stream:
 def _verified(device: torch.device) -> torch.device:
     wrong = [name for name, agrees in check_kernels(device).items() if not agrees]
     if wrong:
-        raise RuntimeError(
+        raise ValueError(
             f"on {device}, {' and '.join(wrong)} disagree with the CPU; use device='cpu', "
             "and report the output of `python -m avoid_ext.info`"
         )

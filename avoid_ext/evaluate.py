@@ -48,7 +48,8 @@ def parse() -> argparse.Namespace:
         parser.error("--id is needed: normal images that the model has not seen")
     if (options.id or options.ood) and not (options.train or options.model):
         parser.error("--train or --model is needed")
-    unused = [flag for flag in (*FIT_FLAGS, "seeds") if getattr(options, flag) is not None]
+    fitting = (*FIT_FLAGS, "seeds")
+    unused = [flag for flag in fitting if getattr(options, flag) != parser.get_default(flag)]
     if options.model and unused:
         parser.error(f"--{unused[0].replace('_', '-')} is for fitting, and --model does none")
     if options.seeds is not None and options.seeds < 1:

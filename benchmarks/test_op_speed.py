@@ -90,6 +90,12 @@ def test_lstm_prior_kl(race, device, large, many):
     prior_kl(race, large if many else 1, device)
 
 
+def test_lstm_prior_kl_on_a_full_gpu(race, device):
+    if device.type != "cuda":
+        pytest.skip("a CPU is full at a far smaller batch")
+    prior_kl(race, 65_536, device)
+
+
 @wide
 def test_wide_mixture_log_prob(race, device, batch, shape):
     likelihood(race, crops(batch, shape).to(device))

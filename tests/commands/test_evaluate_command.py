@@ -84,6 +84,7 @@ def test_outliers_are_made_when_none_are_given(command, model_file, normal):
         ("--train {normal}", "--id is needed"),
         ("--id {normal}", "--train or --model is needed"),
         ("--model m --id {normal} --epochs 3", "--epochs is for fitting"),
+        ("--model m --id {normal} --seed 3", "--seed is for fitting"),
         ("--train {normal} --id {normal} --ood missing.npz", "missing.npz"),
         ("--alpha 5", "between 0 and 1"),
     ],

@@ -1,0 +1,82 @@
+import csv
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import torch
+
+from avoid_ext.training import plan
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"```(python|sh)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def run_examples(page, command=None):
+    """Runs a page's blocks in order, and returns the names that they leave."""
+    names = {"__name__": "manual"}
+    for language, code in examples(ROOT / page):
+        if language == "python":
+            exec(code, names)
+            continue
+        for line in code.splitlines():
+            status, _, err = command(*shlex.split(line.removeprefix("python -m avoid_ext.")))
+            assert status == 0, err
+    return names
+
+
+def test_getting_started_and_then_the_readme(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("docs/getting-started.md", command)
+    rows = list(csv.DictReader(Path("scores.csv").read_text("utf-8").splitlines()))
+    flagged = [Path(row["path"]).name for row in rows if row["is_ood"] == "True"]
+    assert (len(rows), flagged[:3]) == (100, ["digit0.png", "digit1.png", "digit2.png"])
+    assert len(flagged) < 20
+
+    monkeypatch.setattr(plan, "DEFAULT_MINUTES", 0.05)
+    assert run_examples("README.md", command)["detector"].is_ood("photos/new")[:3].all()
+
+
+def test_the_detector_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/detector.md")
+    assert 0.01 < names["flagged"].mean() < 0.12
+    assert (names["detector"].p_values(names["new"]) == names["p_values"]).all()
+
+
+@pytest.fixture(scope="module")
+def drop_in(tmp_path_factory):
+    torch.manual_seed(0)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.chdir(tmp_path_factory.mktemp("manual"))
+        return run_examples("docs/drop-in.md")
+
+
+def test_the_drop_in_page(drop_in):
+    assert drop_in["roc_auc_score"](drop_in["is_outlier"], drop_in["oddness"]) > 0.95
+    assert drop_in["network"].weight.grad.abs().sum() > 0
+    assert drop_in["scores"].shape == (8,)
+
+
+def test_pytorch_ood_agrees_with_scikit_learn(drop_in):
+    auroc = drop_in["roc_auc_score"](drop_in["is_outlier"], drop_in["oddness"])
+    assert drop_in["metrics"].compute()["AUROC"] == pytest.approx(auroc, abs=1e-4)
+
+
+def test_no_other_page_has_examples():
+    tested = {"README", "getting-started", "detector", "drop-in"}
+    assert {page.stem for page in PAGES if examples(page)} == tested
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings]
