@@ -94,17 +94,15 @@ class DeepVAE(ToyVAE):
         return self.decoder(z).chunk(2, dim=-1)
 
     def fit(self, points: Tensor) -> "DeepVAE":
-        """The paper's rate is 1e-5, for a number of steps that it does not give. The KL term comes
-        in over the first quarter, or ten layers would learn to ignore z."""
+        """The paper's rate is 1e-5, for a number of steps that it does not give."""
         optimiser = torch.optim.Adam(self.parameters(), DEEP_RATE, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, DEEP_RATE, DEEP_STEPS)
-        for step in range(DEEP_STEPS):
+        for _ in range(DEEP_STEPS):
             batch = points[torch.randint(len(points), (DEEP_BATCH,))]
             mean, logvar = self.encode(batch)
             z = sample(mean, logvar, torch.randn_like(mean))
             optimiser.zero_grad()
-            weight = min(1, 4 * step / DEEP_STEPS)
-            (weight * standard_kl(mean, logvar) - self.log_likelihood(z, batch)).mean().backward()
+            (standard_kl(mean, logvar) - self.log_likelihood(z, batch)).mean().backward()
             nn.utils.clip_grad_norm_(self.parameters(), 1.0)
             optimiser.step()
             schedule.step()
@@ -115,8 +113,9 @@ def _perceptron(inputs: int, outputs: int, layers: int) -> nn.Sequential:
     parts = []
     for before, after in pairwise([inputs, *[10] * (layers - 1), outputs]):
         parts += [nn.Linear(before, after), nn.LeakyReLU()]
-    for layer in parts[:-2:2]:  # with torch's own scale, no signal would pass ten layers
-        nn.init.kaiming_uniform_(layer.weight)
+    for layer in parts[4:-2:2]:  # from random weights, ten such narrow layers learn to ignore z
+        nn.init.eye_(layer.weight)
+        nn.init.zeros_(layer.bias)
     return nn.Sequential(*parts[:-1])
 
 
