@@ -66,7 +66,7 @@ class Parser(argparse.ArgumentParser):
 
     def add_fit_flags(self) -> None:
         add = self.add_argument_group("fitting").add_argument
-        add("--minutes", type=float, help="the most time for the whole fit (default: 10)")
+        add("--minutes", type=float, help="the most time for a whole fit (default: 10)")
         add("--epochs", type=int, help="passes over the images; makes the fit repeatable")
         add("--calibration", metavar="DATA", help="other normal images to calibrate on")
         add(

@@ -119,20 +119,9 @@ def evaluate(
     return Evaluation.run(detector, normal, outliers, options.method, alpha)
 
 
-def main() -> int:
-    options = parse()
-    inputs = [options.train, options.model, options.id, options.calibration, options.groups]
-    check_outputs([options.json, options.report], [*inputs, *options.ood])
-
+def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:
     from .report.table import print_evaluation
 
-    detector, normal, outliers = prepare(options) if options.id else prepare_example(options)
-    evaluation = evaluate(options, detector, normal, outliers)
-    repeats = [
-        evaluate(options, fit_with_seed(options, seed), normal, outliers).figures()
-        for seed in range(options.seed + 1, options.seed + (options.seeds or 1))
-    ]
-    evaluation = replace(evaluation, repeats=tuple(repeats))
     print_evaluation(evaluation)
     if options.json:
         record = {**evaluation.record(), "settings": vars(options)}
@@ -141,6 +130,24 @@ def main() -> int:
         from .report.page import write_evaluation_report
 
         write_evaluation_report(options.report, evaluation)
+
+
+def main() -> int:
+    options = parse()
+    inputs = [options.train, options.model, options.id, options.calibration, options.groups]
+    check_outputs([options.json, options.report], [*inputs, *options.ood])
+
+    detector, normal, outliers = prepare(options) if options.id else prepare_example(options)
+    first, repeats = evaluate(options, detector, normal, outliers), []
+    try:
+        for seed in range(options.seed + 1, options.seed + (options.seeds or 1)):
+            repeat = evaluate(options, fit_with_seed(options, seed), normal, outliers)
+            repeats.append((repeat.alpha, repeat.figures()))
+    except BaseException as error:
+        error.add_note(f"the results are of the first {1 + len(repeats)} of {options.seeds} seeds")
+        raise
+    finally:
+        publish(options, replace(first, repeats=tuple(repeats)))
     return 0
 
 

@@ -36,6 +36,13 @@ def roc(normal_scores: ArrayLike, outlier_scores: ArrayLike) -> tuple[Array, Arr
     return curve[0], curve[1]
 
 
+def mean_and_spread(values: ArrayLike) -> str:
+    """Such as "99.3 ±0.1", which a narrow column can break only in the middle."""
+    figures = np.asarray(values)
+    spread = f" ±{figures.std(ddof=1):.1f}" if figures.size > 1 else ""
+    return f"{figures.mean():.1f}{spread}"
+
+
 def _labelled(normal_scores: ArrayLike, outlier_scores: ArrayLike) -> tuple[Array, Array]:
     normal, outliers = np.asarray(normal_scores, float), np.asarray(outlier_scores, float)
     if not normal.size or not outliers.size:

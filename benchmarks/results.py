@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -34,11 +34,6 @@ def cached(path: Path, compute: Callable[[], Results]) -> Results:
 
 def auroc(results: Results, outliers: str, score: str) -> float:
     return measure(results["normal"][score], results[outliers][score]).auroc
-
-
-def mean_and_spread(values: Sequence[float]) -> str:
-    spread = f" ± {np.std(values, ddof=1):.1f}" if len(values) > 1 else ""
-    return f"{np.mean(values):.1f}{spread}"
 
 
 def markdown(title: str, header: list[str], rows: Iterable[list[str]]) -> str:

@@ -1,5 +1,6 @@
 """The results of `evaluate`: every method on every set of outliers."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from itertools import product
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from ..conformal import Scores
 from ..data import Batch
 from ..detector import Detector
-from ..metrics import POSITIVE_CLASS, Metrics, measure
+from ..metrics import POSITIVE_CLASS, Metrics, mean_and_spread, measure
 from ..progress import progress_bar
 
 NORMAL = ""  # the key of the normal images, which no file can be named
@@ -22,7 +23,8 @@ METRICS = [field.name for field in fields(Metrics)]
 class Evaluation:
     """`sets` and `scores` are keyed by a set's name, and `scores` then by method.
 
-    `repeats` holds the `figures` of the same fit with further seeds.
+    `repeats` holds the alpha and the `figures` of the same fit with each further seed. The alphas
+    differ only where each is the smallest that its seed's calibration set allows.
     """
 
     detector: Detector
@@ -30,7 +32,7 @@ class Evaluation:
     scores: dict[str, dict[str, Scores]]
     thresholds: dict[str, float]
     alpha: float
-    repeats: tuple[NDArray[np.float64], ...] = ()
+    repeats: tuple[tuple[float, NDArray[np.float64]], ...] = ()
 
     @classmethod
     def run(
@@ -75,7 +77,11 @@ class Evaluation:
 
     def by_seed(self) -> NDArray[np.float64]:
         """[rows, 6, seeds]"""
-        return np.stack([self.figures(), *self.repeats], axis=2)
+        return np.stack([self.figures(), *(figures for _, figures in self.repeats)], axis=2)
+
+    @property
+    def alphas(self) -> list[float]:
+        return [self.alpha, *(alpha for alpha, _ in self.repeats)]
 
     def table(self) -> tuple[list[str], list[list[str]]]:
         """The header and the cells, for the terminal and the page."""
@@ -90,15 +96,16 @@ class Evaluation:
             "Normal flagged",
         ]
         rows = zip(self.rows, self.by_seed(), strict=True)
-        return header, [[*row, *map(_cell, figures)] for row, figures in rows]
+        return header, [[*row, *map(mean_and_spread, figures)] for row, figures in rows]
 
     def caption(self) -> str:
-        seeds = 1 + len(self.repeats)
+        seeds = len(self.alphas)
+        alpha = " to ".join(f"{end:g}" for end in sorted({min(self.alphas), max(self.alphas)}))
         spread = f" Each is the mean ± the standard deviation over {seeds} seeds."
         return (
             f"In percent, against {len(self.sets[NORMAL].pixels):,} normal images. "
             f"The positive class is {POSITIVE_CLASS}: FPR80 is the share of normal images flagged "
-            f"when 80% of outliers are. The last two columns are at alpha={self.alpha:g}."
+            f"when 80% of outliers are. The last two columns are at alpha={alpha}."
             + (spread if self.repeats else "")
         )
 
@@ -116,14 +123,9 @@ class Evaluation:
                     results[-1][key] = dict(zip(METRICS, values.tolist(), strict=False))
         return {
             "results": results,
-            "alpha": self.alpha,
+            "alpha": statistics.mean(self.alphas),
             "positive_class": POSITIVE_CLASS,
             "flagged": flagged,
             "preprocessing": asdict(self.detector.preprocessing),
             "summary": asdict(self.detector.summary),
         }
-
-
-def _cell(values: NDArray[np.float64]) -> str:
-    spread = f" ± {values.std(ddof=1):.1f}" if len(values) > 1 else ""
-    return f"{values.mean():.1f}{spread}"

@@ -8,10 +8,11 @@ from torch import Tensor
 from avoid_ext import Detector
 from avoid_ext.data import read_images
 from avoid_ext.faults import FAULTS, apply_fault
+from avoid_ext.metrics import mean_and_spread
 
 from ..quality.experiments import CIFAR, SEEDS, SVHN
 from ..quality.runs import FAULT_IMAGES
-from ..results import Results, auroc, markdown, mean_and_spread
+from ..results import Results, auroc, markdown
 from .pair import Pair
 from .quoted import METHODS, SCORES, beside
 
@@ -40,9 +41,8 @@ def measure(pair: Pair, seed: int) -> Results:
         if name in FAULTS:
             sets[name] = apply_fault(name, sets["normal"][:FAULT_IMAGES])
         elif name in GREYED:
-            sets[name] = read_images(pair.data / GREYED[name], detector.preprocessing)[
-                :FAULT_IMAGES
-            ]
+            images = read_images(pair.data / GREYED[name], detector.preprocessing)
+            sets[name] = images[:FAULT_IMAGES]
     return by_method(detector, sets)
 
 

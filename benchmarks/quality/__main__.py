@@ -25,5 +25,4 @@ for table in (tables.pairs, tables.faults, tables.ablation, tables.precision):
     print(table(runs))
 print(tables.stress({name: run(name, first) for name in STRESS if name in options.only}))
 if FALSE_ALARMS in options.only:
-    cache = options.output / "small-fits.npy"
-    print(false_alarms.table(options.data, cache, run("CIFAR-10", first)))
+    print(false_alarms.table(options.data, options.output, run("CIFAR-10", first)))

@@ -8,7 +8,7 @@ from avoid_ext import Detector
 from avoid_ext.conformal import Calibration
 from avoid_ext.data import read_training
 
-from ..results import Results, markdown
+from ..results import Results, cached, markdown
 from .experiments import CIFAR
 from .runs import METHODS
 
@@ -17,18 +17,16 @@ SMALL_SET, SMALL_FITS, FRESH_IMAGES = 200, 40, 500
 RESPLITS = 2000
 
 
-def small_fits(data: Path, cache: Path) -> np.ndarray:
+def small_fits(data: Path) -> np.ndarray:
     """[fits, 1 + methods]: the expected and the found rates of whole fits to disjoint images."""
-    if not cache.exists():
-        train, test = (read_training(data / name).pixels for name in CIFAR)
-        rates = []
-        for seed in range(SMALL_FITS):
-            detector = Detector(seed=seed).fit(train[seed * SMALL_SET :][:SMALL_SET], epochs=3)
-            fresh = np.random.default_rng(seed).permutation(test)[:FRESH_IMAGES]
-            found = [detector.is_ood(fresh, ALPHA, method).mean() for method in METHODS]
-            rates.append([detector.calibration.false_alarm_rate(ALPHA), *found])
-        np.save(cache, rates)
-    return np.load(cache)
+    train, test = (read_training(data / name).pixels for name in CIFAR)
+    rates = []
+    for seed in range(SMALL_FITS):
+        detector = Detector(seed=seed).fit(train[seed * SMALL_SET :][:SMALL_SET], epochs=3)
+        fresh = np.random.default_rng(seed).permutation(test)[:FRESH_IMAGES]
+        found = [detector.is_ood(fresh, ALPHA, method).mean() for method in METHODS]
+        rates.append([detector.calibration.false_alarm_rate(ALPHA), *found])
+    return np.array(rates)
 
 
 def resplits(results: Results, count: int) -> np.ndarray:
@@ -43,15 +41,16 @@ def resplits(results: Results, count: int) -> np.ndarray:
     return np.array(rates)
 
 
-def table(data: Path, cache: Path, cifar: Results) -> str:
+def table(data: Path, output: Path, cifar: Results) -> str:
+    whole = cached(output / "small-fits.npz", lambda: {"normal": {"rates": small_fits(data)}})
     trials = {
-        f"{SMALL_SET} images, {SMALL_FITS} whole fits": small_fits(data, cache),
+        f"{SMALL_SET} images, {SMALL_FITS} whole fits": whole["normal"]["rates"],
         f"20,000 images, {RESPLITS:,} splits with n = 2,000": resplits(cifar, 2000),
         f"20,000 images, {RESPLITS:,} splits with n = 40": resplits(cifar, 40),
     }
     rows = []
     for name, rates in trials.items():
         means, errors = 100 * rates.mean(0), 100 * rates.std(0, ddof=1) / len(rates) ** 0.5
-        found = [f"{mean:.2f} ± {error:.2f}" for mean, error in zip(means, errors, strict=True)]
+        found = [f"{mean:.2f} ±{error:.2f}" for mean, error in zip(means, errors, strict=True)]
         rows.append([name, f"{means[0]:.2f}", *found[1:]])
     return markdown("False alarms", ["Fit", "Theory", *(f"`{name}`" for name in METHODS)], rows)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from avoid_ext.faults import FAULTS
-from avoid_ext.metrics import measure
+from avoid_ext.metrics import mean_and_spread, measure
 from avoid_ext.scorers.joint import KINDS, combine
 
-from ..results import Results, auroc, markdown, mean_and_spread
+from ..results import Results, auroc, markdown
 from .experiments import MAIN, STRESS
 from .runs import REDUCED_METHODS
 

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from copy import deepcopy
 from dataclasses import asdict
 from unittest.mock import Mock
 
@@ -67,7 +68,23 @@ def test_seeds_give_the_mean_and_spread_of_single_runs(
     assert both["by_seed"]["auroc"] == singles != singles[::-1]
     mean, spread = np.mean(singles), np.std(singles, ddof=1)
     assert (both["auroc"], both["std"]["auroc"]) == pytest.approx((mean, spread))
-    assert f"{mean:.1f} ± {spread:.1f}" in out
+    assert f"{mean:.1f} ±{spread:.1f}" in out
+
+
+def test_seeds_that_finished_are_kept_with_their_own_alphas(
+    command, detector, clothes, normal, tmp_path, monkeypatch
+):
+    fewer = deepcopy(detector).calibrate(clothes[1][100:124])
+    monkeypatch.setattr(evaluate, "fit", Mock(side_effect=[detector, fewer, KeyboardInterrupt()]))
+    flags = ["--seeds", "4", "--alpha", "1e-9", "--method", "elbo", "--json", tmp_path / "out.json"]
+    status, out, err = command("evaluate", "--train", normal, "--id", normal, *flags)
+    saved = json.loads((tmp_path / "out.json").read_text())
+    low, high = detector.summary.smallest_alpha, fewer.summary.smallest_alpha
+    assert status == 130
+    assert "the first 2 of 4 seeds" in err
+    assert f"alpha={low:g} to {high:g}" in out
+    assert saved["alpha"] == pytest.approx((low + high) / 2)
+    assert len(saved["results"][0]["by_seed"]["auroc"]) == 2
 
 
 def test_outliers_are_made_when_none_are_given(command, model_file, normal):
