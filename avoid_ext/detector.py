@@ -23,7 +23,8 @@ from .explanation import Explanation, explain
 from .files import StrPath
 from .graphs import replayed
 from .methods import DEFAULT_ALPHA, DEFAULT_METHOD, check_compressor, check_method
-from .model import Model, load_model, save_model
+from .model import Model
+from .model_file import load_model, save_model
 from .models import VAE
 from .scorers import Complexity, Scorer
 from .scorers.base import scoring
@@ -154,11 +155,9 @@ class Detector:
         """
         from .training.calibration import recalibrate
 
-        model = replace(self._fitted(), precision=self.precision)
+        model = replace(self._fitted(), precision=self.precision, deduplicate=self.deduplicate)
         with self._shielded():
-            self._model = recalibrate(
-                model, images, groups, refit=refit, deduplicate=self.deduplicate
-            )
+            self._model = recalibrate(model, images, groups, refit=refit)
         return self
 
     def score_samples(self, images: Images, method: str = DEFAULT_METHOD) -> NDArray[np.float32]:
@@ -228,7 +227,8 @@ class Detector:
     ) -> Self:
         """`precision` is by default the one that the detector was calibrated in.
         `vae` is needed if the detector was fitted with your own; its weights are overwritten.
-        `backbone` is the new place of one that has moved."""
+        `backbone` is the new place of one that has moved.
+        A later `fit` starts afresh, from `vae` or else the default network."""
         detector = cls(device=device, vae=vae, backbone=backbone)
         with detector._shielded():
             model, detector.precision = load_model(path, detector.device, precision, vae, backbone)
@@ -236,8 +236,8 @@ class Detector:
         detector.size = model.suite.size
         if model.suite.backbone:
             detector.backbone = model.suite.backbone.origin.source
-        detector.seed, complexity = model.seed, model.suite.complexity
-        if isinstance(complexity, Complexity):
+        detector.seed, detector.deduplicate = model.seed, model.deduplicate
+        if isinstance(complexity := model.suite.complexity, Complexity):
             detector.n_id = complexity.n_id
         else:
             detector.compressor = complexity.compressor

@@ -41,6 +41,13 @@ def test_the_window_for_16_bit_images_is_saved(clothes, tmp_path):
     assert (loaded.score_samples(images[120:]) == detector.score_samples(images[120:])).all()
 
 
+def test_a_loaded_detector_counts_copies_as_it_was_told_to(clothes, tmp_path):
+    fitted = Detector(size=8, device="cpu", deduplicate=False).fit(clothes[0][:120], epochs=1)
+    fitted.save(tmp_path / "model")
+    copies = clothes[1][:10].repeat(8, 1, 1, 1)
+    assert Detector.load(tmp_path / "model").calibrate(copies).summary.calibration == 80
+
+
 @pytest.mark.parametrize("keep", [0, 5, 2000, -1])
 def test_a_truncated_file(model_file, tmp_path, keep):
     (tmp_path / "model").write_bytes(model_file.read_bytes()[:keep])

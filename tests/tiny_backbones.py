@@ -7,6 +7,9 @@ SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "i
 VIT = {**SMALL, "patch_size": 8, "intermediate_size": 16}
 NETWORKS = {
     "dinov2": lambda: transformers.Dinov2Model(transformers.Dinov2Config(**SMALL, patch_size=8)),
+    "deeper": lambda: transformers.Dinov2Model(
+        transformers.Dinov2Config(**SMALL | {"num_hidden_layers": 4}, patch_size=8)
+    ),
     "classifier": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**VIT)),
     "masked": lambda: transformers.ViTMAEModel(transformers.ViTMAEConfig(**VIT)),
     "clip": lambda: transformers.CLIPModel(

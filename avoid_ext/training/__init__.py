@@ -3,7 +3,7 @@
 from .dec import calibrate_dec
 from .grouping import Groups
 from .loop import Budget, Loop
-from .prior import train_prior
+from .prior import posteriors_of, train_prior
 from .subset import Subset
 from .vae import negative_elbo, train_vae
 
@@ -14,6 +14,7 @@ __all__ = [
     "Subset",
     "calibrate_dec",
     "negative_elbo",
+    "posteriors_of",
     "train_prior",
     "train_vae",
 ]

@@ -52,9 +52,7 @@ def calibrated(model: Model, splits: Splits) -> Model:
     return replace(model, calibration=calibration, summary=summary)
 
 
-def recalibrate(
-    model: Model, images: Images, groups: Groups, *, refit: bool, deduplicate: bool
-) -> Model:
+def recalibrate(model: Model, images: Images, groups: Groups, *, refit: bool) -> Model:
     """Keeps the VAE and the paper's scores. Refits `joint` if asked and there are images enough."""
     pixels, names = read_named(images, model.preprocessing)
     if not len(pixels):
@@ -63,7 +61,7 @@ def recalibrate(
     everything = Subset.of(pixels, old.noise.device).shrunk(old.size)
     refuse_if_known(everything, model.known["vae"])
     labels = number_groups(groups, images, names)
-    grouping = group_images([everything], labels, model.seed, deduplicate=deduplicate)
+    grouping = group_images([everything], labels, model.seed, deduplicate=model.deduplicate)
     splits = split_for_calibration(everything, grouping, model.seed, refit=refit)
     if not len(splits.reference):
         refuse_if_known(everything, model.known["joint"])

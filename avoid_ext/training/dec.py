@@ -27,7 +27,7 @@ def calibrate_dec(
     php: Scorer, images: Subset, n_id: int | None = None, compressor: str = "svd"
 ) -> Complexity | FileComplexity:
     """The tolerance is the mean error at rank n_id, or bits_id the mean length of a file. The
-    weight is -mean PHP / mean C."""
+    weight is |mean PHP| / mean C."""
     check_compressor(compressor, n_id)
     unscaled: Complexity | FileComplexity
     if compressor == "svd":

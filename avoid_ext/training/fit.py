@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -15,11 +14,10 @@ from torch import Tensor, nn
 from ..data import Images, TrainingImages, read_images, read_named, read_training
 from ..files import StrPath
 from ..model import Model
-from ..models import VAE, LSTMPrior, check_vae, encode, for_scoring, for_training, private_copy
+from ..models import VAE, LSTMPrior, check_vae, for_scoring, for_training, private_copy
 from ..models.backbone import Backbone
 from ..models.pretrained import load_pretrained
 from ..scorers import ELBO, PHP
-from ..scorers.base import in_chunks
 from ..scorers.suite import IWAE_SAMPLES, Suite
 from ..summary import Summary
 from .calibration import calibrated
@@ -30,7 +28,7 @@ from .grouping import Groups, group_images, number_groups
 from .joint import fit_normality
 from .loop import seeded, steps_per_epoch
 from .plan import Plan
-from .prior import Posteriors, train_prior
+from .prior import posteriors_of, train_prior
 from .recognition import with_backbone
 from .splits import Splits, split_for_fitting
 from .subset import Subset
@@ -120,9 +118,10 @@ def fit_model(
     )
     summary = _with_oddest(summary, suite, everything, data, plan.screened(len(everything)))
     known = dict.fromkeys(("vae", "joint"), fingerprints(splits.reference))
-    return calibrated(
-        Model(shape, vae, suite, None, summary, known, seed, settings.precision), splits
+    model = Model(
+        shape, vae, suite, None, summary, known, seed, settings.precision, settings.deduplicate
     )
+    return calibrated(model, splits)
 
 
 def _read(settings: Settings, images: Images, detail: int) -> TrainingImages:
@@ -194,16 +193,11 @@ def _own_randomness(settings: Settings, rank: int) -> Iterator[None]:
 def _fit_scores(
     vae: nn.Module, splits: Splits, plan: Plan, noise: Tensor, settings: Settings
 ) -> Suite:
-    def posteriors(images: Subset) -> Posteriors:
-        both = images.map(partial(in_chunks, lambda chunk: torch.stack(encode(vae, chunk), dim=1)))
-        return both[:, 0], both[:, 1]
-
     reference, seed = splits.reference, settings.seed
     prior = LSTMPrior(seed=seed).to(settings.device)
     budget = plan.for_prior(len(reference))
-    train_prior(
-        prior, posteriors(reference), posteriors(splits.held_out), budget, seed=seed, team=plan.team
-    )
+    train, held_out = posteriors_of(vae, reference), posteriors_of(vae, splits.held_out)
+    train_prior(prior, train, held_out, budget, seed=seed, team=plan.team)
     sample = reference.select(slice(len(splits.held_out)))
     complexity = calibrate_dec(
         PHP(vae, prior, noise[0]), sample, settings.n_id, settings.compressor

@@ -1,18 +1,27 @@
 """Fits the post-hoc prior to a trained VAE's posteriors (Eq. 13)."""
 
+from functools import partial
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from avoid_kernels.twins import gaussian_kl
 
 from ..devices import send
-from ..models import LSTMPrior, sample
+from ..models import LSTMPrior, encode, sample
+from ..scorers.base import in_chunks
 from ..team import ALONE, Team
 from .loop import Budget, Loop, Outcome, draw_noise, seeded
+from .subset import Subset
 
 LEARNING_RATE = 5e-3  # at the paper's 1e-4, a few hundred steps would leave it at N(0, I)
 
 Posteriors = tuple[Tensor, Tensor]  # mean and log-variance, each [N, D]
+
+
+def posteriors_of(vae: nn.Module, images: Subset) -> Posteriors:
+    both = images.map(partial(in_chunks, lambda chunk: torch.stack(encode(vae, chunk), dim=1)))
+    return both[:, 0], both[:, 1]
 
 
 def train_prior(

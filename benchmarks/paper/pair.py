@@ -1,6 +1,5 @@
 """Normal images and their outliers, with the models that are trained on them."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,15 +11,15 @@ from torch import Tensor, nn
 
 from avoid_ext import Detector
 from avoid_ext.data import read_training
+from avoid_ext.team import ALONE
 from avoid_ext.tensor_file import read_tensors, write_tensors
 from avoid_ext.training import Budget, Subset
-from avoid_ext.training.loop import BATCH_SIZE
+from avoid_ext.training.loop import steps_per_epoch
+from avoid_ext.training.splits import LARGEST_PART
 
 from ..quality.experiments import MAIN
 from ..quality.runs import model_file, read_test_sets
 from ..results import Results, cached, file_stem
-
-SAMPLE_IMAGES = 2000  # as many as the detector calibrates DEC on
 
 
 @dataclass(frozen=True)
@@ -74,12 +73,13 @@ class Pair:
 
     @property
     def sample(self) -> Subset:
-        return self.images.select(slice(SAMPLE_IMAGES))
+        """As many images as the detector calibrates DEC on."""
+        return self.images.select(slice(LARGEST_PART))
 
     @property
     def budget(self) -> Budget:
         """The detector's."""
-        return Budget(self.epochs * math.ceil(len(self.splits[0]) / BATCH_SIZE))
+        return Budget(self.epochs * steps_per_epoch(len(self.splits[0]), ALONE))
 
     def path(self, label: str, suffix: str, seed: int = 0) -> Path:
         return self.output / f"{file_stem(f'{self.name} {label}', seed)}{suffix}"

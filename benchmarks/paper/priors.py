@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.distributions import MultivariateNormal
 
-from avoid_ext.models import LSTMPrior, encode
+from avoid_ext.models import LSTMPrior
 from avoid_ext.scorers import PHP
-from avoid_ext.training import Budget, Subset, train_prior
+from avoid_ext.training import Budget, posteriors_of, train_prior
 
 from ..results import Results, auroc, markdown
 from .pair import Pair
@@ -36,11 +36,7 @@ class GaussianPrior:
 def measure(pair: Pair) -> Results:
     scorers = {method: pair.detector().scorer(method) for method in ("elbo", "php")}
     vae, noise = scorers["elbo"].vae, scorers["elbo"].noise
-
-    def posteriors(images: Subset) -> tuple[Tensor, Tensor]:
-        return images.map(lambda batch: torch.stack(encode(vae, batch), dim=1)).unbind(1)
-
-    train, held_out = map(posteriors, pair.splits)
+    train, held_out = (posteriors_of(vae, part) for part in pair.splits)
     fit = partial(train_prior, train=train, held_out=held_out, budget=Budget(LONG_STEPS))
     scorers["longer"] = PHP(vae, pair.trained("long prior", LSTMPrior, fit), noise)
     scorers["gaussian"] = PHP(vae, GaussianPrior(*train), noise)

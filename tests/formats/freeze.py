@@ -1,22 +1,33 @@
-"""Keeps two tiny models of a new file format, with their answers, in a folder named after it.
+"""Keeps tiny models of a new file format, with their answers, in a folder named after it.
 
 Run it once for each format, from `tests`: `python -m formats.freeze`. Never rewrite such a folder.
+The models and their images are chosen to bring out the constants that a file does not record.
 """
 
-import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
+from torch.nn.functional import interpolate
 
 from avoid_ext import Detector, example
+from avoid_ext.data import read_images
 from avoid_ext.methods import METHODS
 from avoid_ext.models import VAE, Architecture
-from avoid_ext.tensor_file import FORMAT_VERSION
+from avoid_ext.scorers.compression import file_bits
+from avoid_ext.tensor_file import FORMAT_VERSION, read_tensors, write_tensors
 
 FOLDER = Path(__file__).parent
-TINY = Architecture(latent=4, widths=(4, 4), components=2)
+TINY = {"latent": 4, "widths": (4, 4), "components": 2}
+WIDE_KERNELS = {"decoder_widths": (4, 6), "down_kernel": 3, "up_kernel": 4, "last_kernel": 3}
+SEEN = 16  # training images, for `calibrate` to recognise
+
+
+class OwnVAE(VAE):
+    """A user's class, whose architecture the file does not hold."""
+
+    def __init__(self):
+        super().__init__(1, 52, 50, Architecture(**TINY))
 
 
 def answers(detector, images):
@@ -29,23 +40,58 @@ def answers(detector, images):
     }
 
 
-def freeze(detector, stem, train, new):
-    detector.fit(train, epochs=200).save(stem.with_suffix(".safetensors"))
-    np.savez_compressed(stem.with_suffix(".npz"), images=new, **answers(detector, new))
+def freeze(stem, train, new, epochs, **options):
+    detector, path = Detector(device="cpu", **options), stem.with_suffix(".safetensors")
+    detector.fit(train, epochs=epochs).save(path)
+    kept = {"images": new, "seen": train[:SEEN], **answers(detector, new)}
+    if detector.compressor != "svd":
+        pixels = read_images(new, detector.preprocessing)
+        kept["bits"] = file_bits(pixels, detector.compressor)
+    np.savez_compressed(stem.with_suffix(".npz"), **kept)
+    if detector.backbone:  # in place of this checkout's path
+        tensors, settings = read_tensors(path, "model")
+        settings["backbone"]["source"] = stem.name
+        write_tensors(path, "model", tensors, settings)
 
 
-if __name__ == "__main__":
+def in_colour(images, size):
+    images = interpolate(images, size, mode="bilinear", antialias=True)
+    return torch.cat([images, images // 2, images.flip(3)], dim=1).numpy()
+
+
+def main():
     from tiny_backbones import save_network
 
     (folder := FOLDER / str(FORMAT_VERSION)).mkdir()
     train, test = example.clothes()
-    train, new = train[:120], torch.cat([test[:4], example.digits()[:2]])
+    noise = torch.randint(256, test[:1].shape, generator=torch.Generator().manual_seed(0)).byte()
+    new = torch.cat([test[:4], example.digits()[:2], noise, 0 * noise, 0 * noise + 255])
 
-    in_16_bits = (part[:, 0].numpy().astype(np.uint16) * 9 + 300 for part in (train, new))
-    freeze(Detector(device="cpu", vae=VAE(1, 8, 10, TINY)), folder / "plain", *in_16_bits)
+    # Enough images for a mixture, and a size whose halving meets odd sides.
+    in_16_bits = (x[:, 0].numpy().astype(np.uint16) * 9 + 300 for x in (train[:900], new))
+    freeze(folder / "plain", *in_16_bits, 30, vae=VAE(1, 10, 34, Architecture(**TINY)))
 
-    in_colour = (torch.cat([x, x // 2, x.flip(3)], dim=1).numpy() for x in (train, new))
-    with TemporaryDirectory() as backbone:  # the model records this path
-        shutil.copytree(save_network(backbone), folder / "network")
-        options = {"vae": VAE(3, 8, 8, TINY), "backbone": backbone, "compressor": "jpeg"}
-        freeze(Detector(device="cpu", **options), folder / "backed", *in_colour)
+    freeze(
+        stem := folder / "backed-by-transformer",
+        *(in_colour(x, 16) for x in (train[:120], new)),
+        epochs=100,
+        vae=VAE(3, 16, 16, Architecture(**TINY, **WIDE_KERNELS)),
+        backbone=save_network(stem, "deeper"),
+        compressor="jpeg",
+    )
+
+    # A grey model that is larger than its backbone's input, and is asked about colour images.
+    freeze(
+        stem := folder / "backed-by-convolutions",
+        train[:120].numpy(),
+        in_colour(new, 28),
+        epochs=100,
+        vae=OwnVAE(),
+        backbone=save_network(stem, "resnet"),
+        compressor="png",
+        deduplicate=False,
+    )
+
+
+if __name__ == "__main__":
+    main()
