@@ -96,7 +96,7 @@ class Detector:
         self.compressor: str = compressor
         self.device: torch.device = choose_device(device)
         self.precision: str = choose_precision(precision, self.device)
-        self.deduplicate: bool = deduplicate
+        self.deduplicate: bool = bool(deduplicate)
         self._model: Model | None = None
 
     def fit(
@@ -228,7 +228,8 @@ class Detector:
         """`precision` is by default the one that the detector was calibrated in.
         `vae` is needed if the detector was fitted with your own; its weights are overwritten.
         `backbone` is the new place of one that has moved.
-        A later `fit` starts afresh, from `vae` or else the default network."""
+        A later `fit` starts from a new default network, or else from `vae` with these weights,
+        and should then be given `calibration` images that they have not seen."""
         detector = cls(device=device, vae=vae, backbone=backbone)
         with detector._shielded():
             model, detector.precision = load_model(path, detector.device, precision, vae, backbone)

@@ -42,7 +42,7 @@ def test_the_window_for_16_bit_images_is_saved(clothes, tmp_path):
 
 
 def test_a_loaded_detector_counts_copies_as_it_was_told_to(clothes, tmp_path):
-    fitted = Detector(size=8, device="cpu", deduplicate=False).fit(clothes[0][:120], epochs=1)
+    fitted = Detector(size=8, device="cpu", deduplicate=np.False_).fit(clothes[0][:120], epochs=1)
     fitted.save(tmp_path / "model")
     copies = clothes[1][:10].repeat(8, 1, 1, 1)
     assert Detector.load(tmp_path / "model").calibrate(copies).summary.calibration == 80

@@ -123,6 +123,7 @@ class Evaluation:
                     results[-1][key] = dict(zip(METRICS, values.tolist(), strict=False))
         return {
             "results": results,
+            "seeds": len(self.alphas),
             "alpha": statistics.mean(self.alphas),
             "positive_class": POSITIVE_CLASS,
             "flagged": flagged,

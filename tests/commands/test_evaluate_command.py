@@ -84,7 +84,7 @@ def test_seeds_that_finished_are_kept_with_their_own_alphas(
     assert "the first 2 of 4 seeds" in err
     assert f"alpha={low:g} to {high:g}" in out
     assert saved["alpha"] == pytest.approx((low + high) / 2)
-    assert len(saved["results"][0]["by_seed"]["auroc"]) == 2
+    assert len(saved["results"][0]["by_seed"]["auroc"]) == saved["seeds"] == 2
 
 
 def test_outliers_are_made_when_none_are_given(command, model_file, normal):
