@@ -77,6 +77,8 @@ def lstm_prior_kl(z: Tensor, mean: Tensor, logvar: Tensor, weights: Sequence[Ten
         cell = forget.sigmoid() * cell + entry.sigmoid() * candidate.tanh()
         hidden = output.sigmoid() * cell.tanh()
         states.append(hidden)
-    features = functional.linear(torch.stack(states, dim=1)[:, 1:], head[0], head[1]).relu()
+    features = torch.stack(states, dim=1)[:, 1:].flatten(0, 1)  # or torch 2.10 cannot trace the vjp
+    features = functional.linear(features, head[0], head[1]).relu()
     features = functional.linear(features, head[2], head[3]).relu()
-    return gaussian_kl(mean, logvar, *functional.linear(features, head[4], head[5]).unbind(-1))
+    outputs = functional.linear(features, head[4], head[5]).view(*z.shape, 2)
+    return gaussian_kl(mean, logvar, *outputs.unbind(-1))
