@@ -74,6 +74,18 @@ def launched(device: str | None) -> Iterator[tuple[Team, torch.device]]:
             raise ValueError(f"under torchrun each process takes its own GPU, not {device}")
         torch.cuda.set_device(chosen)
     # Gloo carries the team's small messages either way, so that they never wait for a GPU.
-    distributed.init_process_group("gloo" if chosen.type == "cpu" else "cpu:gloo,cuda:nccl")
+    with _stdout_to_stderr():
+        distributed.init_process_group("gloo" if chosen.type == "cpu" else "cpu:gloo,cuda:nccl")
     yield Team.of_process_group(), chosen
     distributed.destroy_process_group()
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Torch 2.10's Gloo announces its connections on stdout, where the CSV may go."""
+    with open(os.dup(1), "wb") as stdout:
+        os.dup2(2, 1)
+        try:
+            yield
+        finally:
+            os.dup2(stdout.fileno(), 1)
