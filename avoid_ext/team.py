@@ -1,5 +1,6 @@
 """The processes that share one job under torchrun. A lone process is a team of one."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -73,6 +74,9 @@ def launched(device: str | None) -> Iterator[tuple[Team, torch.device]]:
         if not on_gpu:
             raise ValueError(f"under torchrun each process takes its own GPU, not {device}")
         torch.cuda.set_device(chosen)
+    # If imported later, its default arguments would keep the group and Gloo's threads alive, and
+    # those can abort the interpreter as it exits.
+    importlib.import_module("torch.distributed.nn")
     # Gloo carries the team's small messages either way, so that they never wait for a GPU.
     with _stdout_to_stderr():
         distributed.init_process_group("gloo" if chosen.type == "cpu" else "cpu:gloo,cuda:nccl")

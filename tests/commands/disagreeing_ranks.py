@@ -29,3 +29,6 @@ with launched("cpu") as (team, _):
     stall, _, _ = train(team, Budget(steps=1000), lambda seen: -len(seen) * team.rank)
     results = {"steps": {"clock": clock, "stall": stall}, "seen": seen, "weight": weight}
     torch.save(results, Path(sys.argv[1]) / str(team.rank))
+
+threads = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
+assert not [name for name in threads if "gloo" in name], "one of these can abort the exit"
