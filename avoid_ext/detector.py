@@ -2,40 +2,37 @@
 
 from __future__ import annotations
 
-import numbers
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
-from .conformal import Calibration
-from .data import Images, Preprocessing, read_batches, read_images
-from .devices import Device, choose_device, choose_precision, send
-from .explanation import Explanation, explain
-from .files import StrPath
-from .graphs import replayed
-from .methods import DEFAULT_ALPHA, DEFAULT_METHOD, check_compressor, check_method
-from .model import Model
-from .model_file import load_model, save_model
-from .models import VAE
-from .scorers import Complexity, Scorer
+from .calibration.conformal import Calibration
+from .data import Batch, Images, Preprocessing
+from .detection.detections import Detections
+from .detection.explanation import Explanation
+from .detection.inference import measure
+from .detection.model import Model
+from .detection.settings import Names, Settings, as_names
+from .detection.summary import Summary
+from .formats.model_file import load_model, save_model
+from .models import private_copy
+from .runtime.devices import Device, choose_device, choose_precision
+from .runtime.files import StrPath
+from .runtime.options import DEFAULT_ALPHA, DEFAULT_METHOD
+from .runtime.process_group import SINGLE_PROCESS, ProcessGroup
+from .scorers import Complexity, FileComplexity, Scorer
 from .scorers.base import scoring
-from .scorers.joint import Evidence
-from .summary import Summary
-from .team import ALONE, Team
 
 if TYPE_CHECKING:
-    from .training import Groups
-
-BATCH_PIXELS = {"cpu": 1 << 20, "cuda": 1 << 22}
+    from .calibration.grouping import Groups
 
 
 class Detector:
@@ -57,6 +54,8 @@ class Detector:
         backbone: a pretrained image network whose features `joint` also uses: a Hugging Face name
             such as "facebook/dinov2-small", or a folder. It needs the `backbone` extra.
         deduplicate: keep copies and near-copies of an image on one side of every split.
+        evidence: the names of the kinds of evidence that `joint` uses; by default all that suit.
+        methods: which of the paper's scores are fitted beside `joint`; by default all.
 
     Attributes:
         cuda_graphs: whether repeated small batches on a GPU are replayed from CUDA graphs. Clear
@@ -78,26 +77,22 @@ class Detector:
         vae: nn.Module | None = None,
         backbone: StrPath | None = None,
         deduplicate: bool = True,
+        evidence: Names = None,
+        methods: Names = None,
     ) -> None:
-        if not isinstance(seed, numbers.Integral) or not 0 <= seed < 2**32:
-            raise ValueError(f"seed must be a whole number from 0 to 2**32 - 1, got {seed!r}")
-        if n_id is not None and not isinstance(n_id, numbers.Integral):
-            raise ValueError(f"n_id must be a whole number, got {n_id!r}")
-        check_compressor(compressor, n_id)
-        if vae is not None and not isinstance(vae, nn.Module):
-            raise TypeError(f"vae must be an instance of nn.Module, got {vae!r}")
-        if backbone is not None and not (isinstance(backbone, str | os.PathLike) and backbone):
-            raise TypeError(f"backbone must be a Hugging Face name or a folder, got {backbone!r}")
         self.size: int | tuple[int, int] | None = size
-        self.seed: int = int(seed)
+        self.seed: int = seed
         self.vae: nn.Module | None = vae
         self.backbone: StrPath | None = backbone
-        self.n_id: int | None = None if n_id is None else int(n_id)
+        self.n_id: int | None = n_id
         self.compressor: str = compressor
         self.device: torch.device = choose_device(device)
         self.precision: str = choose_precision(precision, self.device)
-        self.deduplicate: bool = bool(deduplicate)
+        self.deduplicate: bool = deduplicate
+        self.evidence: tuple[str, ...] | None = as_names(evidence)
+        self.methods: tuple[str, ...] | None = as_names(methods)
         self._model: Model | None = None
+        self._settings()
 
     def fit(
         self,
@@ -127,21 +122,11 @@ class Detector:
                 which makes this same call.
         """
         started = time.monotonic()
-        from .training.fit import Settings, fit_model
+        from .training.fit import fit_model
         from .training.plan import Plan
 
-        plan = Plan(minutes, epochs, started, Team.of_process_group() if distributed else ALONE)
-        settings = Settings(
-            self.size,
-            self.seed,
-            self.device,
-            self.precision,
-            self.n_id,
-            self.compressor,
-            self.vae,
-            self.backbone,
-            self.deduplicate,
-        )
+        processes = ProcessGroup.default() if distributed else SINGLE_PROCESS
+        plan, settings = Plan(minutes, epochs, started, processes), self._settings()
         with self._shielded():
             self._model = fit_model(settings, plan, images, calibration, groups, checkpoint)
         return self
@@ -155,47 +140,61 @@ class Detector:
         """
         from .training.calibration import recalibrate
 
-        model = replace(self._fitted(), precision=self.precision, deduplicate=self.deduplicate)
+        deduplicate = bool(self.deduplicate)
         with self._shielded():
+            model = replace(self._fitted(), precision=self.precision, deduplicate=deduplicate)
             self._model = recalibrate(model, images, groups, refit=refit)
         return self
 
+    def detect(
+        self,
+        images: Images | Batch,
+        alpha: float = DEFAULT_ALPHA,
+        method: str = DEFAULT_METHOD,
+        *,
+        explain: bool = True,
+    ) -> Detections:
+        """Scores, p-values, verdicts, evidence, reasons, maps, masks and boxes, from one pass.
+
+        Args:
+            alpha: the share of normal images that may be flagged.
+            explain: False leaves out the evidence and all after it, which saves their memory.
+        """
+        model = self._fitted()
+        model.scorer(method)
+        model.required_calibration().rank(alpha)  # a mistake must not wait for the images
+        measured = measure(model, images, method, explain=explain, cuda_graphs=self.cuda_graphs)
+        return Detections.of(model, measured, method, alpha)
+
     def score_samples(self, images: Images, method: str = DEFAULT_METHOD) -> NDArray[np.float32]:
-        """[N]; higher is more in-distribution."""
-        return self._score(self._fitted(), images, method)
+        """[N]; higher is more in-distribution. Unlike `detect`, it needs no calibration."""
+        model = self._fitted()
+        return measure(model, images, method, explain=False, cuda_graphs=self.cuda_graphs).scores
 
     def p_values(self, images: Images, method: str = DEFAULT_METHOD) -> NDArray[np.float64]:
         """[N], the share of normal images that score as low; uniform on normal images."""
-        model = self._fitted()
-        return _calibration_of(model).p_values(method, self._score(model, images, method))
+        alpha = self.calibration.smallest_alpha
+        return self.detect(images, alpha, method, explain=False).p_values
 
     def is_ood(
         self, images: Images, alpha: float = DEFAULT_ALPHA, method: str = DEFAULT_METHOD
     ) -> NDArray[np.bool_]:
         """[N], whether the p-value is at most `alpha`, as it is for that share of normal images."""
-        check_method(method)
-        model = self._fitted()
-        threshold = _calibration_of(model).threshold(method, alpha)
-        return self._score(model, images, method) < threshold
+        return self.detect(images, alpha, method, explain=False).is_ood
 
     def explain(self, images: Images) -> Explanation:
         """A heat map, a p-value for each kind of evidence and a reason in words, for each image."""
-        model = self._fitted()
-        calibration = _calibration_of(model)
-        parts = [
-            [part.cpu() for part in model.suite.joint.evidence(batch)]
-            for batch in self._batches(model, images)
-        ]
-        return explain(
-            Evidence(*map(torch.cat, zip(*parts, strict=True))),
-            model.suite.joint.kinds,
-            calibration,
-        )
+        shape, alpha = self.preprocessing, self.calibration.smallest_alpha
+        return Explanation.of(self.detect(images, alpha), (shape.height, shape.width))
 
     def scorer(self, method: str = DEFAULT_METHOD) -> Scorer:
         """A copy of one method's `nn.Module`: uint8 [B, C, H, W] of the model's shape -> [B]."""
-        check_method(method)
-        return deepcopy(self._fitted().suite.scorers[method])
+        return deepcopy(self._fitted().scorer(method))
+
+    @property
+    def fitted_methods(self) -> tuple[str, ...]:
+        """The values that `method` may take."""
+        return tuple(self._fitted().scorers)
 
     @property
     def summary(self) -> Summary:
@@ -209,7 +208,7 @@ class Detector:
     @property
     def calibration(self) -> Calibration:
         """Turns scores into p-values, and gives thresholds and false-alarm ranges."""
-        return _calibration_of(self._fitted())
+        return self._fitted().required_calibration()
 
     def save(self, path: StrPath) -> None:
         """Writes one safetensors file. A file already there is replaced only by a complete one."""
@@ -226,23 +225,31 @@ class Detector:
         backbone: StrPath | None = None,
     ) -> Self:
         """`precision` is by default the one that the detector was calibrated in.
-        `vae` is needed if the detector was fitted with your own; its weights are overwritten.
+        `vae` is needed if the detector was fitted with your own; a copy of it gets the weights.
         `backbone` is the new place of one that has moved.
-        A later `fit` starts from a new default network, or else from `vae` with these weights,
+        A later `fit` starts from a new default network, or else from that copy,
         and should then be given `calibration` images that they have not seen."""
         detector = cls(device=device, vae=vae, backbone=backbone)
         with detector._shielded():
             model, detector.precision = load_model(path, detector.device, precision, vae, backbone)
         detector._model = model
-        detector.size = model.suite.size
-        if model.suite.backbone:
-            detector.backbone = model.suite.backbone.origin.source
-        detector.seed, detector.deduplicate = model.seed, model.deduplicate
-        if isinstance(complexity := model.suite.complexity, Complexity):
-            detector.n_id = complexity.n_id
-        else:
-            detector.compressor = complexity.compressor
+        detector.size, detector.seed = model.size, model.seed
+        detector.deduplicate = model.deduplicate
+        detector.evidence, detector.methods = tuple(model.joint.names), tuple(model.scorers)
+        if vae is not None and model.networks.vae is not None:
+            detector.vae = private_copy(vae)
+            detector.vae.load_state_dict(model.networks.vae.state_dict())
+        if model.networks.backbone:
+            detector.backbone = model.networks.backbone.origin.source
+        match model.paper and model.paper.complexity:
+            case Complexity(n_id=n_id):
+                detector.n_id = n_id
+            case FileComplexity(compressor=compressor):
+                detector.compressor = compressor
         return detector
+
+    def _settings(self) -> Settings:
+        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
 
     def _fitted(self) -> Model:
         if self._model is None:
@@ -256,35 +263,3 @@ class Detector:
         placement = nullcontext() if usual else torch.device("cpu")
         with torch.inference_mode(False), scoring(self.device), placement:
             yield
-
-    def _score(self, model: Model, images: Images, method: str) -> NDArray[np.float32]:
-        check_method(method)
-        scorer = model.suite.scorers[method]
-        # Neither shortcut suits another's network, which may wait for the GPU or keep tensors.
-        own = type(model.vae) is VAE and not model.suite.backbone
-        on_host = method in ("dec", "avoid") and not isinstance(model.suite.complexity, Complexity)
-        replays = own and self.cuda_graphs and self.device.type == "cuda" and not on_host
-        scores = []
-        for batch in self._batches(model, images):
-            with torch.inference_mode(own):
-                scores.append(replayed(scorer, batch) if replays else scorer(batch))
-        return torch.cat(scores).cpu().numpy()
-
-    def _batches(self, model: Model, images: Images) -> Iterator[Tensor]:
-        """At least one, if only an empty one."""
-        shape = model.preprocessing
-        size = BATCH_PIXELS[self.device.type] // (shape.height * shape.width)
-        batch = None
-        for batch in read_batches(images, shape, batch_size=size):
-            yield send(batch.pixels, self.device)
-        if batch is None:
-            yield read_images(np.empty(0), shape).to(self.device)
-
-
-def _calibration_of(model: Model) -> Calibration:
-    if model.calibration is None:
-        raise ValueError(
-            "p-values need normal images that the VAE has never seen: "
-            "pass them to fit(..., calibration=) or to calibrate()"
-        )
-    return model.calibration

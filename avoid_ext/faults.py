@@ -6,7 +6,6 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 Fault = Callable[[Tensor, torch.Generator], Tensor]
@@ -33,16 +32,19 @@ def upside_down(images: Tensor, generator: torch.Generator) -> Tensor:
 
 def blurred(images: Tensor, generator: torch.Generator) -> Tensor:
     """A Gaussian blur with a standard deviation of one pixel."""
-    return _to_bytes(torch.from_numpy(gaussian_filter(images.float().numpy(), (0, 0, 1, 1))))
+    from torchvision.transforms.v2.functional import gaussian_blur  # which takes seconds
+
+    return _to_bytes(gaussian_blur(images.float(), 9, 1.0))
 
 
 def noisy(images: Tensor, generator: torch.Generator) -> Tensor:
     """Gaussian noise with a standard deviation of 8 grey levels."""
+    # torchvision's would draw from the caller's global generator.
     return _to_bytes(images + 8 * torch.randn(images.shape, generator=generator))
 
 
 def jpeg(images: Tensor, generator: torch.Generator) -> Tensor:
-    """Saved as a JPEG of quality 50."""
+    """Saved as a JPEG of quality 50, by Pillow, since torchvision has deprecated its codecs."""
     results = []
     for image in images.permute(0, 2, 3, 1).squeeze(3).numpy():
         file = io.BytesIO()

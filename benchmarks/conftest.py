@@ -2,15 +2,16 @@
 
 from functools import cache, partial
 
+import numpy as np
 import pytest
 import torch
 
 from avoid_ext import Detector
-from avoid_ext.devices import choose_device, has_bfloat16
 from avoid_ext.models import VAE
+from avoid_ext.runtime.devices import choose_device, has_bfloat16
 
 from .pictures import crops
-from .timing import Work, fastest, finished, in_turns
+from .timing import FEWEST_TURNS, SECONDS_OF_TURNS, TURN_SECONDS, Work, fastest, finished, turn
 
 ROWS = []
 
@@ -62,9 +63,11 @@ def model_file(device, tmp_path_factory):
 def report():
     """Adds a row to the table."""
 
-    def add(case, seconds, peer="", peer_seconds=None, floor=None):
+    def add(case, seconds, baseline="", baseline_seconds=None, floor=None):
         others = (
-            [f"{1e3 * peer_seconds:.4g}", peer, f"{peer_seconds / seconds:.2f}"] if peer else []
+            [f"{1e3 * baseline_seconds:.4g}", baseline, f"{baseline_seconds / seconds:.2f}"]
+            if baseline
+            else []
         )
         share = f"{floor / seconds:.0%}" if floor else ""
         ROWS.append([case, f"{1e3 * seconds:.4g}", *(others or [""] * 3), share])
@@ -74,18 +77,31 @@ def report():
 
 @pytest.fixture
 def race(benchmark, report, device):
-    """Times `ours` in turns with the fastest of `peers`, and returns the results of both."""
+    """Times `ours` in turns with the fastest of `baselines`, and returns the results of both."""
 
-    def run(case, ours, peers, work=None):
-        peer = fastest(peers)
-        results = finished(ours), finished(peers[peer])
+    def run(case, ours, baselines, work=None):
+        baseline = fastest(baselines)
+        results = finished(ours), finished(baselines[baseline])
         probes = (work or Work()).probes(device)
         jobs = {name: job for name, (job, _) in probes.items()}
-        seconds = in_turns({"ours": ours, "peer": peers[peer], **jobs})
-        floor = max((seconds[name] * count for name, (_, count) in probes.items()), default=None)
-        report(case, seconds["ours"], peer, seconds["peer"], floor)
-        benchmark.extra_info.update(seconds, peer_name=peer, floor=floor)
-        benchmark.pedantic(finished, [ours], rounds=1 + int(0.1 / seconds["ours"]))
+        others = {"baseline": baselines[baseline], **jobs}
+        turns = []
+
+        def take_the_others_turns():
+            turns.append([turn(job) for job in others.values()])
+            if once < TURN_SECONDS:
+                turn(ours)  # so that a short job runs on warm caches, as the others do
+
+        once = turn(ours)
+        rounds = max(
+            FEWEST_TURNS, int(SECONDS_OF_TURNS / (len(others) + 1) / max(once, TURN_SECONDS))
+        )
+        benchmark.pedantic(partial(finished, ours), setup=take_the_others_turns, rounds=rounds)
+        if benchmark.enabled:
+            seconds = dict(zip(others, np.median(turns, axis=0).tolist(), strict=True))
+            floor = max((seconds[name] * probes[name][1] for name in probes), default=None)
+            report(case, benchmark.stats["median"], baseline, seconds["baseline"], floor)
+            benchmark.extra_info.update(seconds, baseline_name=baseline, floor=floor)
         return results
 
     return run
@@ -93,7 +109,7 @@ def race(benchmark, report, device):
 
 @pytest.fixture
 def alone(benchmark, report):
-    """Times a job that has no peer, and returns its result."""
+    """Times a job that has no baseline, and returns its result."""
 
     def run(case, job, rounds=3):
         result = benchmark.pedantic(partial(finished, job), rounds=rounds)
@@ -106,5 +122,5 @@ def alone(benchmark, report):
 
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.section("median milliseconds")
-    for row in [["Benchmark", "Ours", "Peer", "Which", "Ratio", "Floor / ours"], *ROWS]:
+    for row in [["Benchmark", "Ours", "Baseline", "Which", "Ratio", "Floor / ours"], *ROWS]:
         terminalreporter.line(f"| {' | '.join(row)} |")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from avoid_ext.files import write_atomically
-from avoid_ext.metrics import measure
+from avoid_ext.report.metrics import measure
+from avoid_ext.runtime.files import write_atomically
 
 Results = dict[str, dict[str, np.ndarray]]  # a set of images -> a kind of score -> its values
 

@@ -1,4 +1,4 @@
-"""The peer: the same computations written well in stock PyTorch, with none of our kernels."""
+"""The baseline: the same computations written well in stock PyTorch, with none of our kernels."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from avoid_ext.models import VAE, LSTMPrior, encode, sample
 from avoid_ext.scorers import AVOID
-from avoid_kernels import twins
+from avoid_kernels import reference
 
 from .timing import fastest
 
@@ -22,7 +22,7 @@ def variants(function: Callable, device: torch.device) -> dict[str, Callable]:
 
 def relaid_log_prob(params: Tensor, images: Tensor) -> Tensor:
     """The compiled likelihood is faster on contiguous params, by more than a copy costs."""
-    return twins.mixture_log_prob(_contiguous(params), images)
+    return reference.mixture_log_prob(_contiguous(params), images)
 
 
 @torch.compiler.disable  # or the compiler would leave the copy out
@@ -33,18 +33,18 @@ def _contiguous(tensor: Tensor) -> Tensor:
 def likelihood_variants(using: Callable[[Callable], Callable], device: torch.device):
     """`using` builds the function to time around a likelihood."""
     relaid = variants(using(relaid_log_prob), device)["compiled"]
-    return {**variants(using(twins.mixture_log_prob), device), "compiled, relaid": relaid}
+    return {**variants(using(reference.mixture_log_prob), device), "compiled, relaid": relaid}
 
 
 def ranks_by_svd(images: Tensor, tolerance: float) -> Tensor:
-    return twins.rank_search(images, tolerance, torch.float32)
+    return reference.rank_search(images, tolerance, torch.float32)
 
 
 def ranks_by_gram(images: Tensor, tolerance: float) -> Tensor:
     """In float64, because float32 would lose the small singular values."""
     matrices = (images if images.shape[2] <= images.shape[3] else images.mT).double()
     values = torch.linalg.eigvalsh(matrices @ matrices.mT).clamp(min=0).sqrt().flip(2)
-    return 1 + (twins.rank_errors(values, images[0, 0].numel()) > tolerance).sum(1)
+    return 1 + (reference.rank_errors(values, images[0, 0].numel()) > tolerance).sum(1)
 
 
 RANKS = {"`svdvals`": ranks_by_svd, "`eigvalsh`": ranks_by_gram}
@@ -52,7 +52,7 @@ RANKS = {"`svdvals`": ranks_by_svd, "`eigvalsh`": ranks_by_gram}
 
 def prior_kl(prior: LSTMPrior, z: Tensor, mean: Tensor, logvar: Tensor) -> Tensor:
     """`nn.LSTM`'s kernel, which runs on oneDNN or cuDNN, then the head on all steps at once."""
-    return twins.gaussian_kl(mean, logvar, *(part.float() for part in prior(z)))
+    return reference.gaussian_kl(mean, logvar, *(part.float() for part in prior(z)))
 
 
 class StockVAE(VAE):
@@ -63,7 +63,7 @@ class StockVAE(VAE):
         self.to_posterior.__class__ = self.from_latent.__class__ = nn.Linear
 
     def log_likelihood(self, z: Tensor, images: Tensor) -> Tensor:
-        return twins.mixture_log_prob(self.decode(z), (images * 255).round().byte())
+        return reference.mixture_log_prob(self.decode(z), (images * 255).round().byte())
 
 
 def in_pieces(function: Callable, size: int, *tensors: Tensor) -> Tensor:

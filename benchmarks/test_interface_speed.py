@@ -11,8 +11,9 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
-from avoid_ext import Detector, score
-from avoid_ext.methods import METHODS
+from avoid_ext import Detector
+from avoid_ext.cli import score
+from avoid_ext.runtime.options import METHODS
 
 from .pictures import RGB, crops, named, photographs
 
@@ -58,8 +59,8 @@ def test_wide_folder_of_photographs(race, score_command, model_file, tmp_path):
             return len(list(pool.map(thumbnail, folder.iterdir())))
 
     ours = partial(score_command, model_file((3, 64, 64)), folder)
-    peers = {"Pillow, only decoding and resizing": decode}
-    assert race("`score`, 300 JPEGs of 1 megapixel", ours, peers) == (300, 300)
+    baselines = {"Pillow, only decoding and resizing": decode}
+    assert race("`score`, 300 JPEGs of 1 megapixel", ours, baselines) == (300, 300)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -98,6 +99,10 @@ def test_wide_containers(alone, detector, tmp_path, container):
 
 def test_wide_explain(alone, detector):
     assert len(alone("`explain`, 1,000", partial(detector.explain, crops(1000, RGB))).maps) == 1000
+
+
+def test_wide_detect(alone, detector):
+    assert len(alone("`detect`, 1,000", partial(detector.detect, crops(1000, RGB)))) == 1000
 
 
 def test_wide_save(alone, detector, model_file, tmp_path):

@@ -1,4 +1,4 @@
-"""Each op beside stock PyTorch. Every result is checked against the peer's.
+"""Each op beside stock PyTorch. Every result is checked against the baseline's.
 
 The `wide` cases are sizes that no kernel was tuned on, and narrower instruction sets.
 """
@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from avoid_ext import ops
 from avoid_ext.models import LSTMPrior
-from avoid_kernels import library, twins
+from avoid_kernels import library, reference
 
 from . import stock
 from .pictures import RGB, SHAPES, crops, named
@@ -34,23 +34,23 @@ def likelihood(race, images, layout="channels-last", backward=False, note=""):
         return log_prob.detach().clone()
 
     params.requires_grad_(backward)
-    peers = stock.likelihood_variants(lambda log_prob: log_prob, images.device)
+    baselines = stock.likelihood_variants(lambda log_prob: log_prob, images.device)
     results = race(
         f"`mixture_log_prob`{' and backward' * backward}, {layout}, {described(images)}{note}",
         partial(run, ops.mixture_log_prob),
-        {name: partial(run, peer) for name, peer in peers.items()},
+        {name: partial(run, baseline) for name, baseline in baselines.items()},
         Work(bytes=params.nbytes * (3 if backward else 1)),
     )
     assert_close(*results, rtol=1e-4, atol=0)
 
 
 def ranks(race, images, note=""):
-    """Compiling changes nothing here: the peers' time is in LAPACK or cuSOLVER."""
-    peers = {name: partial(peer, images, 1.0) for name, peer in stock.RANKS.items()}
+    """Compiling changes nothing here: the baselines' time is in LAPACK or cuSOLVER."""
+    baselines = {name: partial(baseline, images, 1.0) for name, baseline in stock.RANKS.items()}
     short, long = sorted(images.shape[2:])
     work = Work(images[:, :, 0, 0].numel() * 4 * short**2 * (long - short / 3))
     ours = partial(ops.rank_search, images, 1.0)
-    found, want = race(f"`rank_search`, {described(images)}{note}", ours, peers, work)
+    found, want = race(f"`rank_search`, {described(images)}{note}", ours, baselines, work)
     assert (found != want).float().mean() <= 0.01
 
 
@@ -60,13 +60,13 @@ def prior_kl(race, batch, device, note=""):
     prior.head[-1].weight.normal_(std=0.2)
     latents = torch.randn(3, batch, 200, device=device).unbind()
     size = 4096 if device.type == "cuda" else 64
-    peers = {
-        name: partial(stock.in_pieces, partial(peer, prior), size, *latents)
-        for name, peer in stock.variants(stock.prior_kl, device).items()
+    baselines = {
+        name: partial(stock.in_pieces, partial(baseline, prior), size, *latents)
+        for name, baseline in stock.variants(stock.prior_kl, device).items()
     }
     work = Work(batch * 200 * 2 * sum(map(torch.numel, prior.parameters())))
     case = f"`lstm_prior_kl`, {batch:,} of 200 steps{note}"
-    assert_close(*race(case, partial(prior.kl, *latents), peers, work), rtol=2e-3, atol=0)
+    assert_close(*race(case, partial(prior.kl, *latents), baselines, work), rtol=2e-3, atol=0)
 
 
 def described(images):
@@ -114,19 +114,19 @@ def test_wide_lstm_prior_kl(race, device, batch):
 @pytest.mark.parametrize(("batch", "shape"), [(256, RGB), *WIDE], ids=str)
 def test_wide_image_statistics(race, device, batch, shape):
     images = crops(batch, shape).to(device)
-    twin = partial(twins.image_statistics, dtype=torch.float32)
-    peers = stock.variants(twin, device) if batch == 256 else {"eager": twin}
+    reference_op = partial(reference.image_statistics, dtype=torch.float32)
+    baselines = stock.variants(reference_op, device) if batch == 256 else {"eager": reference_op}
     results = race(
         f"`image_statistics`, {described(images)}",
         partial(ops.image_statistics, images),
-        {name: partial(peer, images) for name, peer in peers.items()},
+        {name: partial(baseline, images) for name, baseline in baselines.items()},
     )
     assert_close(*results, rtol=1e-3, atol=2e-3)
 
 
 @pytest.mark.parametrize("op", ["likelihood", "ranks", "prior_kl"])
 def test_wide_avx2(race, request, op):
-    """The peer keeps every instruction that the machine has."""
+    """The baseline keeps every instruction that the machine has."""
     if library.instruction_set() != "avx512":
         pytest.skip("the other cases already run on this machine's widest instructions")
     library.use_instruction_set("avx2")

@@ -28,7 +28,7 @@ pytestmark = [
 
 @pytest.fixture(autouse=True)
 def fresh():
-    """Keeps the compiled peers, which two tests share."""
+    """Keeps the compiled baselines, which two tests share."""
     with torch._dynamo.config.patch(recompile_limit=64):
         yield
 
@@ -38,7 +38,7 @@ def contenders(shape, count, precision, device):
     noise = torch.randn(200, generator=torch.Generator().manual_seed(0))
     vae = VAE(*shape, REFERENCE)
     plainly_cast = vae if precision == "float32" else InBFloat16(cast_layers(deepcopy(vae)))
-    scorer, for_peer = (
+    scorer, for_baseline = (
         AVOID(network, LSTMPrior(), Complexity(shape[1] * 5 // 8, 1.0, 100.0), noise)
         .to(device)
         .eval()
@@ -46,7 +46,7 @@ def contenders(shape, count, precision, device):
         for network in (for_scoring(vae, precision), plainly_cast)
     )
     trial = crops(min(count, 4096 if device.type == "cuda" else 128), shape).to(device)
-    return scorer, *stock.avoid(for_peer, trial, precision)
+    return scorer, *stock.avoid(for_baseline, trial, precision)
 
 
 def network_flop(shape, architecture):
@@ -59,17 +59,17 @@ def network_flop(shape, architecture):
 def test_scorer(race, device, precisions, model_file, shape, count, precision, ours):
     if precision not in precisions:
         pytest.skip(f"this device has no {precision}")
-    scorer, name, peer = contenders(shape, count, precision, device)
+    scorer, name, baseline = contenders(shape, count, precision, device)
     on_host = crops(count, shape)
     images = on_host.to(device)
     case = f"{ours}, {precision}, {count:,} of {named(shape)}"
-    peers, dtype = {name: partial(peer, images)}, getattr(torch, precision)
+    baselines, dtype = {name: partial(baseline, images)}, getattr(torch, precision)
     if ours == "same weights":
         flop = network_flop(shape, REFERENCE) + 400 * sum(
             map(torch.numel, scorer.prior.parameters())
         )
         work = Work(count * flop, sum(weight.nbytes for weight in scorer.parameters()), dtype)
-        results = race(f"`AVOID`, {case}", partial(scorer, images), peers, work)
+        results = race(f"`AVOID`, {case}", partial(scorer, images), baselines, work)
         assert_close(*results, rtol=5e-3, atol=0)
         return
     detector = Detector.load(model_file(shape), device=device, precision=precision)
@@ -78,6 +78,6 @@ def test_scorer(race, device, precisions, model_file, shape, count, precision, o
     flop = network_flop(shape, None) + 2 * sum(banks)
     work = Work(count * flop, sum(tensor.nbytes for tensor in tensors.values()), dtype)
     job = partial(detector.score_samples, on_host.numpy())
-    scores, _ = race(f"`Detector`, {case}", job, peers, work)
+    scores, _ = race(f"`Detector`, {case}", job, baselines, work)
     assert banks == [4096 * 128] * 2
     assert scores[0] == pytest.approx(detector.scorer()(images[:1]).item(), rel=0.05, abs=0.1)

@@ -23,7 +23,7 @@ def data(shape, device):
 
 
 @cache
-def peer(shape, device):
+def baseline(shape, device):
     return train_vae(
         StockVAE(*shape, REFERENCE).to(device), *data(shape, device), Budget(PEER_STEPS)
     )
@@ -39,7 +39,7 @@ def test_training(benchmark, report, device, shape, network):
         return train_vae(vae, *data(shape, device), Budget(steps))
 
     train(3)
-    goal = peer(shape, device)
+    goal = baseline(shape, device)
     outcomes = (outcome for outcome in map(train, TRIED_STEPS) if outcome.loss <= goal.loss)
     outcome = benchmark.pedantic(next, [outcomes, None])
     assert outcome, f"the ELBO never reached {-goal.loss:.0f}"

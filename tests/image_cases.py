@@ -2,7 +2,7 @@
 
 import torch
 
-from avoid_kernels import twins
+from avoid_kernels import reference
 
 
 def pictures(height, width, channels=1, *, only=None):
@@ -42,6 +42,6 @@ def assert_ranks(ranks, errors, tolerance):
 
 
 def assert_statistics(statistics, images):
-    want = twins.image_statistics(images)
+    want = reference.image_statistics(images)
     assert statistics.dtype == torch.float32
     torch.testing.assert_close(statistics.cpu().double(), want, rtol=1e-4, atol=1e-3)

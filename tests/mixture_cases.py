@@ -3,7 +3,7 @@
 import torch
 from torch.testing import assert_close
 
-from avoid_kernels import twins
+from avoid_kernels import reference
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 LAYOUTS = [torch.contiguous_format, torch.channels_last]
@@ -44,7 +44,7 @@ def fields(params, images):
 
 def assert_log_prob(value, params, images):
     per_pixel = value.dim() == 3
-    want = twins.mixture_log_prob(params.cpu().double(), images.cpu(), per_pixel=per_pixel)
+    want = reference.mixture_log_prob(params.cpu().double(), images.cpu(), per_pixel=per_pixel)
     pixels = 1 if per_pixel else images.shape[2:].numel()
     assert value.dtype == torch.float32
     assert_close(value.cpu().double(), want, rtol=1e-5, atol=1e-4 * pixels)
@@ -52,7 +52,7 @@ def assert_log_prob(value, params, images):
 
 def assert_gradient(gradient, upstream, params, images):
     exact = params.cpu().double().requires_grad_()
-    value = twins.mixture_log_prob(exact, images.cpu(), per_pixel=upstream.dim() == 3)
+    value = reference.mixture_log_prob(exact, images.cpu(), per_pixel=upstream.dim() == 3)
     (want,) = torch.autograd.grad(value, exact, upstream.double())
     # A responsibility is a ratio of probabilities, so it has their logarithms' absolute error.
     scale = want.abs().amax(1, keepdim=True).clamp(min=1)

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
-from avoid_kernels import twins
+from avoid_kernels import reference
 
 
 def network():
@@ -27,6 +27,6 @@ def convert(arguments, *target):
 
 
 def assert_kl(kl, arguments):
-    want = twins.lstm_prior_kl(*convert(arguments, torch.float64))
+    want = reference.lstm_prior_kl(*convert(arguments, torch.float64))
     assert kl.dtype == torch.float32
     assert_close(kl.cpu().double(), want, rtol=1e-4, atol=1e-3)

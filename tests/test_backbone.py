@@ -14,13 +14,15 @@ from safetensors.torch import load_file, save_file
 from sklearn.datasets import load_sample_images
 from torch.testing import assert_close
 
-from avoid_ext import Detector, devices
-from avoid_ext.methods import METHODS
-from avoid_ext.metrics import measure
+from avoid_ext import Detector
+from avoid_ext.evidence.estimators import MemoryBank
+from avoid_ext.evidence.kinds.patch import sample_coreset
+from avoid_ext.features import BackboneFeatures
 from avoid_ext.models.backbone import Backbone
 from avoid_ext.models.pretrained import load_pretrained
-from avoid_ext.scorers.joint.estimators import Memory
-from avoid_ext.training.recognition import spread_out
+from avoid_ext.report.metrics import measure
+from avoid_ext.runtime import devices
+from avoid_ext.runtime.options import METHODS
 from tiny_backbones import save_network
 
 CPU = torch.device("cpu")
@@ -56,15 +58,17 @@ def saved(backed, tmp_path):
 def test_features_of_each_family(tmp_path, clothes, kind, embedding, patches, precision):
     first, again = (load_pretrained(save_network(tmp_path, kind)) for _ in range(2))
     assert first.origin == again.origin
-    features = Backbone(first, CPU, precision)(clothes[1][:2])
-    assert (features.embedding.shape, features.patches.shape) == ((2, embedding), (2, *patches))
+    features = BackboneFeatures.of(Backbone(first, CPU, precision))(clothes[1][:2])
+    assert [part.shape for part in features.values()] == [(2, embedding), (2, *patches)]
 
 
 def test_pixels_are_prepared_as_the_backbones_own_processor_does(folder):
     image = torch.randint(256, (1, 3, 48, 48), dtype=torch.uint8)
     inputs = transformers.AutoImageProcessor.from_pretrained(folder)(image, return_tensors="pt")
     want = transformers.AutoModel.from_pretrained(folder)(**inputs).pooler_output
-    found = Backbone(load_pretrained(folder), CPU, "float32")(image).embedding
+    found = BackboneFeatures.of(Backbone(load_pretrained(folder), CPU, "float32"))(image)[
+        "embedding"
+    ]
     assert_close(found[:, :16], want, atol=1e-4, rtol=0)
 
 
@@ -108,7 +112,7 @@ def test_calibrating_learns_the_new_normal(saved, digits, clothes):
     detector = Detector.load(saved, device="cpu").calibrate(digits[:200])
     assert detector.is_ood(digits[200:]).mean() < 0.2
     assert detector.is_ood(clothes[1][:100]).mean() > 0.9
-    assert len(detector.scorer().recognition.images.bank) == 100
+    assert len(detector.scorer().kinds[-2].bank.bank) == 100
 
 
 def test_a_moved_backbone_is_accepted_and_another_refused(backed, saved, folder, clothes, tmp_path):
@@ -132,6 +136,15 @@ def test_a_moved_backbone_is_accepted_and_another_refused(backed, saved, folder,
     save_file(weights, tmp_path / "moved" / "model.safetensors")
     with pytest.raises(ValueError, match="has other weights"):
         Detector.load(saved, backbone=tmp_path / "moved")
+
+
+def test_a_model_and_its_backbone_move_together(saved, folder, clothes, backed, tmp_path):
+    copy = shutil.copytree(folder, tmp_path / "plant" / "networks" / "tiny")
+    Detector.load(saved, backbone=copy).save(tmp_path / "plant" / "model")
+    assert str(tmp_path).encode() not in (tmp_path / "plant" / "model").read_bytes()
+    moved = (tmp_path / "plant").rename(tmp_path / "elsewhere")
+    loaded = Detector.load(moved / "model", device="cpu")
+    assert (loaded.score_samples(clothes[1][:5]) == backed.score_samples(clothes[1][:5])).all()
 
 
 def test_bfloat16_scores_alike(backed, saved, clothes, monkeypatch):
@@ -187,16 +200,16 @@ print(sorted({{"transformers", "huggingface_hub"}} & set(sys.modules)))
 
 def test_bfloat16_resolves_distances_near_zero():
     bank = torch.nn.functional.normalize(1 + 0.05 * torch.randn(500, 384))
-    memory, features = Memory(centre=torch.zeros(384), bank=bank[100:]), bank[:100]
-    want = memory(features, 1)
+    memory, features = MemoryBank.fit(bank[100:], 1, centred=False), bank[:100]
+    want = memory(features)
     assert want.max() < 0.004  # the spacing of bfloat16 below 1
-    assert_close(memory(features.bfloat16(), 1), want, rtol=0, atol=6e-4)
+    assert_close(memory(features.bfloat16()), want, rtol=0, atol=6e-4)
 
 
 def test_the_coreset_keeps_rare_patches():
     common = torch.tensor([1.0, 0, 0, 0]) + 0.02 * torch.randn(20_000, 4)
     directions = torch.nn.functional.normalize(torch.cat([common, torch.eye(4)[1:]]))
-    chosen = spread_out(directions, 200, torch.Generator().manual_seed(0))
+    chosen = sample_coreset(directions, 200, torch.Generator().manual_seed(0))
     assert len(chosen) == 200
     assert (chosen[:, 1:].amax(0) == 1).all()
 

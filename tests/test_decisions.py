@@ -4,9 +4,9 @@ from copy import copy
 import numpy as np
 import pytest
 
-from avoid_ext.conformal import Calibration
+from avoid_ext.calibration.conformal import Calibration
 from avoid_ext.faults import apply_fault
-from avoid_ext.methods import METHODS
+from avoid_ext.runtime.options import METHODS
 
 
 def rates(scores, count, alpha):

@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from avoid_ext import Detector
 from avoid_ext.faults import apply_fault
-from avoid_ext.methods import METHODS
-from avoid_ext.metrics import measure
 from avoid_ext.models import VAE, Architecture
+from avoid_ext.report.metrics import measure
+from avoid_ext.runtime.options import METHODS
 
 
 @pytest.fixture(scope="module")

@@ -10,9 +10,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from avoid_ext import graphs
-from avoid_ext.methods import METHODS
 from avoid_ext.models import VAE, Architecture
+from avoid_ext.runtime import cuda_graphs as graphs
+from avoid_ext.runtime.options import METHODS
 from avoid_ext.training import Budget, Subset, train_vae
 
 aten = torch.ops.aten

@@ -6,13 +6,13 @@ import torch
 from torch.utils.data import DataLoader
 
 from avoid_ext import Detector
+from avoid_ext.calibration.grouping import group_images, number_groups
+from avoid_ext.calibration.splits import split_for_fitting
 from avoid_ext.data import Preprocessing, read_images
 from avoid_ext.faults import apply_fault
-from avoid_ext.methods import METHODS
-from avoid_ext.metrics import measure
+from avoid_ext.report.metrics import measure
+from avoid_ext.runtime.options import METHODS
 from avoid_ext.training import Subset
-from avoid_ext.training.grouping import group_images, number_groups
-from avoid_ext.training.splits import split_for_fitting
 
 
 def repeat(images, times, jitter):

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from avoid_ext import Detector, graphs
-from avoid_ext.metrics import measure
+from avoid_ext import Detector
+from avoid_ext.report.metrics import measure
+from avoid_ext.runtime import cuda_graphs as graphs
 from avoid_kernels import library
 
 pytestmark = pytest.mark.skipif(library.why_no_cuda() is not None, reason="needs a GPU")
@@ -28,7 +29,7 @@ def test_threads_share_graphs(model_file, clothes, method):
     want = loaded.score_samples(images, method)
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda some: loaded.score_samples(some, method), images.split(2)))
-    assert graphs._histories[loaded._model.suite.scorers[method]].graphs[2]
+    assert graphs._histories[loaded._model.scorers[method]].graphs[2]
     assert np.abs(np.concatenate(found) - want).max() < 0.01 * want.std()
 
 

@@ -2,7 +2,7 @@ from dataclasses import astuple
 
 import pytest
 
-from avoid_ext.metrics import measure
+from avoid_ext.report.metrics import measure
 
 
 def test_a_case_worked_by_hand():

@@ -6,8 +6,8 @@ from torch import nn
 from torch.nn import functional
 
 from avoid_ext import Detector
-from avoid_ext.methods import METHODS
-from avoid_ext.metrics import measure
+from avoid_ext.report.metrics import measure
+from avoid_ext.runtime.options import METHODS
 
 
 class Bernoulli(nn.Module):
@@ -47,7 +47,10 @@ def test_a_trained_vae_is_used_as_it_is(trained, clothes, digits, tmp_path, axes
     assert detector.is_ood(digits).mean() > 0.9
 
     detector.save(tmp_path / "model")
-    loaded = Detector.load(tmp_path / "model", device="cpu", vae=Bernoulli(axes=axes))
+    before = deepcopy((blank := Bernoulli(axes=axes)).state_dict())
+    loaded = Detector.load(tmp_path / "model", device="cpu", vae=blank)
+    torch.testing.assert_close(blank.state_dict(), before, rtol=0, atol=0)
+    assert all(map(torch.equal, loaded.vae.parameters(), trained.parameters()))
     for method in METHODS:
         assert (
             loaded.score_samples(digits, method) == detector.score_samples(digits, method)

@@ -3,11 +3,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from avoid_ext import Detector, devices
+from avoid_ext import Detector
 from avoid_ext.faults import apply_fault
-from avoid_ext.metrics import measure
 from avoid_ext.models import VAE, for_scoring
 from avoid_ext.models.linear import linear
+from avoid_ext.report.metrics import measure
+from avoid_ext.runtime import devices
 
 
 @pytest.fixture

@@ -3,17 +3,16 @@
 import numpy as np
 import pytest
 import torch
-from torch.testing import assert_close
 
 from avoid_ext import Detector
+from avoid_ext.models.component import TYPES
 from avoid_ext.scorers import compression
-from avoid_ext.tensor_file import FORMAT_VERSION, read_tensors
 from formats.freeze import FOLDER, OwnVAE, answers
 
 pytestmark = pytest.mark.parametrize(
     "name", ["plain", "backed-by-transformer", "backed-by-convolutions"]
 )
-versions = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+versions = pytest.mark.parametrize("version", sorted(path.name for path in FOLDER.glob("[0-9]*")))
 
 
 def load(version, name):
@@ -44,13 +43,25 @@ def test_it_still_knows_its_training_images(version, name):
         detector.calibrate(kept["seen"])
 
 
-def test_what_is_saved_has_not_changed_without_a_new_version(name, tmp_path):
-    stem, detector = load(FORMAT_VERSION, name)
+@versions
+def test_saving_it_again_loses_nothing(version, name, tmp_path):
+    stem, detector = load(version, name)
     detector.save(tmp_path / "again")
-    tensors, settings = read_tensors(tmp_path / "again", "model")
-    kept_tensors, kept_settings = read_tensors(stem.with_suffix(".safetensors"), "model")
-    if settings["backbone"]:  # where the network is now, and how this processor rounds its response
-        for key in ("source", "response"):
-            settings["backbone"][key] = kept_settings["backbone"][key]
-    assert_close(tensors, kept_tensors, rtol=0, atol=0)
-    assert settings == kept_settings
+    again = Detector.load(tmp_path / "again", device="cpu", vae=detector.vae)
+    with np.load(stem.with_suffix(".npz")) as kept:
+        np.testing.assert_equal(answers(again, kept["images"]), answers(detector, kept["images"]))
+    assert again.summary == detector.summary
+
+
+def test_no_default_of_the_code_decides_a_score(name, monkeypatch):
+    def scores():
+        stem, detector = load(1, name)
+        with np.load(stem.with_suffix(".npz")) as kept:
+            return answers(detector, kept["images"])
+
+    want = scores()
+    for component in TYPES.values():
+        for field in set(component.field_names) & set(vars(component)):
+            monkeypatch.setattr(component, field, object())
+    monkeypatch.setattr(compression, "LEVELS", {"jpeg": 5, "png": 1})
+    np.testing.assert_equal(scores(), want)

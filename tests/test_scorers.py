@@ -8,9 +8,9 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
-from avoid_ext.methods import METHODS
+from avoid_ext.runtime.options import METHODS
 from avoid_ext.scorers import ELBO, Complexity
-from avoid_kernels import twins
+from avoid_kernels import reference
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def terms(scorer, images, noise):
     mean, logvar = vae.encode(images.double() / 255)
     posterior = Normal(mean, (logvar / 2).exp())
     z = mean + posterior.scale * noise
-    return twins.mixture_log_prob(vae.decode(z), images), posterior, z
+    return reference.mixture_log_prob(vae.decode(z), images), posterior, z
 
 
 @pytest.mark.parametrize("method", ["elbo", "php", "dec", "avoid"])
@@ -36,7 +36,7 @@ def test_equations_10_to_12(detector, images, method):
         prior = Normal(mean, (logvar / 2).exp())
     want = likelihood - kl_divergence(posterior, prior).sum(1)
     if method in ("dec", "avoid"):
-        n_id, ranks = 17, twins.rank_search(images, scorer.complexity.tolerance).double()
+        n_id, ranks = 17, reference.rank_search(images, scorer.complexity.tolerance).double()
         tent = torch.where(ranks < n_id, ranks / n_id, (n_id - (ranks - n_id)) / n_id)
         want += scorer.complexity.weight * tent
     assert_close(scorer(images).double(), want, rtol=1e-5, atol=1e-2)

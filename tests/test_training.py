@@ -11,7 +11,7 @@ from avoid_ext.scorers import PHP
 from avoid_ext.training import Budget, Subset, calibrate_dec, train_prior, train_vae
 from avoid_ext.training.checkpoint import Checkpoint
 from avoid_ext.training.loop import PATIENCE, Loop
-from avoid_kernels import twins
+from avoid_kernels import reference
 
 TINY = Architecture(latent=8, widths=(4, 8, 8))
 
@@ -120,7 +120,7 @@ def php():
 def test_dec_cancels_the_mean_php(php, clothes):
     images = clothes[0][:200]
     complexity = calibrate_dec(php, Subset.of(images), n_id=10)
-    errors = twins.rank_errors(twins.singular_values(images), 28 * 28)
+    errors = reference.rank_errors(reference.singular_values(images), 28 * 28)
     assert complexity.tolerance == pytest.approx(errors[:, 9].mean().item(), rel=1e-4)
     assert complexity(images).mean() / php(images).mean() == pytest.approx(-1, 1e-4)  # Eq. 16
 

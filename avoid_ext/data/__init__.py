@@ -1,9 +1,9 @@
 """The one image reader: files, arrays and data sets in, uint8 batches of the model's shape out."""
 
-from .batches import read_batches, read_images, read_named
+from .batches import read_batches, read_images, read_whole
 from .named import named_or_path
 from .records import MAX_SIDE, MIN_SIDE, Batch, Images, Preprocessing, TrainingImages
-from .share import Share
+from .shard import Shard
 from .training import read_training
 
 __all__ = [
@@ -12,11 +12,11 @@ __all__ = [
     "Batch",
     "Images",
     "Preprocessing",
-    "Share",
+    "Shard",
     "TrainingImages",
     "named_or_path",
     "read_batches",
     "read_images",
-    "read_named",
     "read_training",
+    "read_whole",
 ]

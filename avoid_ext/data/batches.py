@@ -12,8 +12,9 @@ from .parts import Block, Failure, converted, unreadable
 from .pixels import as_tensor, convert
 from .randomness import with_own_random_state
 from .records import Array, Batch, Images, Preprocessing
-from .share import Share
+from .shard import Shard
 from .sources import array_source, open_source
+from .views import Size
 
 
 def read_batches(
@@ -22,23 +23,23 @@ def read_batches(
     *,
     batch_size: int = 256,
     strict: bool = True,
-    share: Share | None = None,
+    shard: Shard | None = None,
 ) -> Iterator[Batch]:
     """Stream the images in order, `batch_size` names to each batch but the last.
 
     An unreadable image raises if `strict`, and otherwise is listed in its batch's `errors`.
-    With a `share`, only its batches are read.
+    With a `shard`, only its batches are read.
     """
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     if isinstance(images, np.ndarray | torch.Tensor):
         values = _array_values(images, preprocessing)
-        if values.dtype == np.uint8 and values.shape[1:] == _shape(preprocessing) and not share:
+        if values.dtype == np.uint8 and values.shape[1:] == _shape(preprocessing) and not shard:
             return _pass_through(values, batch_size)
         source = array_source(values)
     else:
         source = open_source(images)
-    parts = share.of(source.parts(), batch_size) if share else source.parts()
+    parts = shard.of(source.parts(), batch_size) if shard else source.parts()
     results = converted(parts, partial(convert, preprocessing=preprocessing))
     batches = _gather(results, preprocessing, batch_size, strict)
     return with_own_random_state(batches) if source.runs_user_code else batches
@@ -46,16 +47,21 @@ def read_batches(
 
 def read_images(images: Images, preprocessing: Preprocessing) -> torch.Tensor:
     """All the images, as uint8 [N, C, H, W]; it may share the memory of the caller's array."""
-    return read_named(images, preprocessing)[0]
+    return read_whole(images, preprocessing).pixels
 
 
-def read_named(images: Images, preprocessing: Preprocessing) -> tuple[torch.Tensor, Sequence[str]]:
-    """`read_images`, and their names."""
+def read_whole(images: Images, preprocessing: Preprocessing) -> Batch:
+    """All the images, as one batch."""
     batches = list(read_batches(images, preprocessing))
+    if len(batches) == 1:
+        return batches[0]
     nothing = torch.empty((0, *_shape(preprocessing)), dtype=torch.uint8, device="cpu")
-    pixels = [batch.pixels for batch in batches] or [nothing]
-    names = join_names([batch.names for batch in batches])
-    return pixels[0] if len(pixels) == 1 else torch.cat(pixels), names
+    return Batch(
+        torch.cat([nothing, *(batch.pixels for batch in batches)]),
+        join_names([batch.names for batch in batches]),
+        {},
+        [size for batch in batches for size in batch.sizes],
+    )
 
 
 def _shape(preprocessing: Preprocessing) -> tuple[int, int, int]:
@@ -78,7 +84,8 @@ def _array_values(images: Array | torch.Tensor, preprocessing: Preprocessing) ->
 def _pass_through(values: Array, batch_size: int) -> Iterator[Batch]:
     for start in range(0, len(values), batch_size):
         pixels = values[start : start + batch_size]
-        yield Batch(as_tensor(pixels), Numbered("", range(start, start + len(pixels))), {})
+        names = Numbered("", range(start, start + len(pixels)))
+        yield Batch(as_tensor(pixels), names, {}, [values.shape[2:]] * len(pixels))
 
 
 def _gather(
@@ -88,6 +95,7 @@ def _gather(
     pieces: list[Array] = []
     names: list[Sequence[str]] = []
     errors: dict[int, str] = {}
+    sizes: list[Size] = []
     count = 0
     for result in results:
         if isinstance(result, Failure) and strict:
@@ -100,14 +108,15 @@ def _gather(
                 errors[count] = result.reason
             else:  # copied now, since the source may reuse its memory for the next image
                 pieces.append(result.values[start:stop].copy(order="C"))
+                sizes += [result.size] * (stop - start)
             names.append(run[start:stop])
             count += stop - start
             start = stop
             if count == batch_size:
-                yield Batch(_stack(pieces, preprocessing), join_names(names), errors)
-                pieces, names, errors, count = [], [], {}, 0
+                yield Batch(_stack(pieces, preprocessing), join_names(names), errors, sizes)
+                pieces, names, errors, sizes, count = [], [], {}, [], 0
     if count:
-        yield Batch(_stack(pieces, preprocessing), join_names(names), errors)
+        yield Batch(_stack(pieces, preprocessing), join_names(names), errors, sizes)
 
 
 def _stack(pieces: list[Array], preprocessing: Preprocessing) -> torch.Tensor:

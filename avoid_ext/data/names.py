@@ -33,6 +33,8 @@ class Numbered(Sequence[str]):
 
 def join_names(runs: Sequence[Sequence[str]]) -> Sequence[str]:
     """Concatenate runs of names, staying lazy where they count on from one another."""
+    if len(runs) == 1:
+        return runs[0]
     numbered = [run for run in runs if isinstance(run, Numbered)]
     if 0 < len(numbered) == len(runs) and all(
         one.label == other.label and one.numbers.stop == other.numbers.start

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import torch
 
 from .records import Array
+from .views import Size
 
 LOOK_AHEAD = 4  # files in flight for each thread
 SMALL_FILE = 4096  # bytes; its time goes into Python, where threads only get in each other's way
@@ -21,6 +22,12 @@ Result = TypeVar("Result")
 class Block(NamedTuple):
     names: Sequence[str]
     values: Array  # [n, 1 or 3, H, W]
+    resized_from: Size | None = None
+
+    @property
+    def size(self) -> Size:
+        """The images' own."""
+        return self.resized_from or self.values.shape[2:]
 
 
 class Failure(NamedTuple):
@@ -75,9 +82,9 @@ def converted(parts: Iterable[Part], change: Callable[[Array], Array]) -> Iterat
 def _change(part: Block | Failure, change: Callable[[Array], Array]) -> list[Block | Failure]:
     if isinstance(part, Failure):
         return [part]
-    names, values = part
+    names, values, _ = part
     try:
-        return [Block(names, change(values))]
+        return [Block(names, change(values), part.size)]
     except ValueError as error:
         if len(names) == 1:
             return [Failure(names[0], error.with_traceback(None))]

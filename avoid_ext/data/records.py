@@ -9,6 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
+from .views import Size
+
 if TYPE_CHECKING:
     from PIL.Image import Image
 
@@ -70,3 +72,11 @@ class Batch:
     pixels: torch.Tensor  # uint8 [n, C, H, W], contiguous, on the CPU; the readable images only
     names: Sequence[str]  # every item, readable or not
     errors: Mapping[int, str]  # position in names -> why it could not be read
+    sizes: Sequence[Size]  # each readable image's own height and width
+
+    @property
+    def readable(self) -> Sequence[str]:
+        """The names that go with `pixels`."""
+        if not self.errors:
+            return self.names
+        return [name for place, name in enumerate(self.names) if place not in self.errors]

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..files import StrPath
+from ..runtime.files import StrPath
 
 FILES = ["config.json", "*processor_config.json", "*.safetensors", "*.safetensors.index.json"]
 RESPONSE_VALUES, RESPONSE_TOLERANCE = 16, 0.005

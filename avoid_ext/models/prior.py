@@ -14,7 +14,7 @@ class LSTMPrior(nn.Module):
     A new one is exactly N(0, I), so fitting can only improve on the VAE's own prior.
     """
 
-    def __init__(self, *, seed: int = 0) -> None:
+    def __init__(self, *, seed: int | None = 0) -> None:
         super().__init__()
         with torch.device("meta"):
             # The parameters alone, because torch.compile refuses to look inside an nn.LSTM.
@@ -22,9 +22,10 @@ class LSTMPrior(nn.Module):
             self.head = nn.Sequential(
                 nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 2)
             )
-        initialise(self, seed)
-        for parameter in self.head[-1].parameters():
-            nn.init.zeros_(parameter)
+        if seed is not None:  # or the weights wait for `weights.assign`
+            initialise(self, seed)
+            for parameter in self.head[-1].parameters():
+                nn.init.zeros_(parameter)
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """[B, D] -> each coordinate's mean and log-variance [B, D]; stock torch, for training."""

@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from .linear import Linear
 from .weights import initialise
 
-LARGEST_GRID = 8  # the linear layers grow with the grid's area
-
 
 @dataclass(frozen=True)
 class Architecture:
@@ -17,12 +15,14 @@ class Architecture:
 
     Attributes:
         widths: the encoder's channels, for one layer of stride 1 and then layers of stride 2. The
-            last is repeated until the grid is at most 8 x 8.
+            last is repeated until the grid is at most `largest_grid` a side.
         decoder_widths: the decoder's channels at the same resolutions; `widths` by default.
         down_kernel: the kernel size of the encoder's stride-2 layers, 2 or more.
         up_kernel: that of the decoder's transposed stride-2 layers; even.
         last_kernel: that of the decoder's stride-1 layer; odd.
         components: the number of logistics in each pixel's mixture.
+        largest_grid: bounds the linear layers, which grow with the last grid's area.
+        logvar_range: the posterior's log-variance is clamped, so that far outliers do not overflow.
     """
 
     latent: int = 200
@@ -32,8 +32,12 @@ class Architecture:
     up_kernel: int = 2
     last_kernel: int = 1
     components: int = 3
+    largest_grid: int = 8
+    logvar_range: tuple[float, float] = (-20, 10)
 
     def __post_init__(self) -> None:
+        if self.largest_grid < 1:
+            raise ValueError(f"largest_grid must be 1 or more, got {self.largest_grid}")
         if self.down_kernel < 2 or self.up_kernel % 2 or not self.last_kernel % 2:
             raise ValueError(
                 f"down_kernel must be 2 or more, up_kernel even and last_kernel odd, got {self}"
@@ -46,7 +50,10 @@ REFERENCE = Architecture(
 
 
 class VAE(nn.Module):
-    """A Gaussian encoder and a decoder to the parameters of a discretized logistic mixture."""
+    """A Gaussian encoder and a decoder to the parameters of a discretized logistic mixture.
+
+    With a `seed` of None its weights take no memory, and wait for `weights.assign`.
+    """
 
     def __init__(
         self,
@@ -55,7 +62,7 @@ class VAE(nn.Module):
         width: int,
         architecture: Architecture | None = None,
         *,
-        seed: int = 0,
+        seed: int | None = 0,
     ) -> None:
         super().__init__()
         if channels not in (1, 3):
@@ -63,7 +70,7 @@ class VAE(nn.Module):
         self.shape = (channels, height, width)
         self.architecture = settings = architecture or Architecture()
         self.grids = [(height, width)]
-        while len(self.grids) < len(settings.widths) or max(self.grids[-1]) > LARGEST_GRID:
+        while len(self.grids) < len(settings.widths) or max(self.grids[-1]) > settings.largest_grid:
             rows, columns = self.grids[-1]
             self.grids.append(((rows + 1) // 2, (columns + 1) // 2))
         down = _extend(settings.widths, len(self.grids))
@@ -87,8 +94,9 @@ class VAE(nn.Module):
                 up[0], up[0], settings.last_kernel, padding=settings.last_kernel // 2
             )
             self.head = nn.Conv2d(up[0], outputs, 1)
-        initialise(self, seed)
-        self._spread_components()
+        if seed is not None:
+            initialise(self, seed)
+            self._spread_components()
         self.to(memory_format=torch.channels_last)
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
@@ -97,7 +105,7 @@ class VAE(nn.Module):
         for layer in self.down:
             features = layer(features).relu_()
         mean, logvar = self.to_posterior(features.permute(0, 2, 3, 1).flatten(1)).chunk(2, dim=1)
-        return mean, logvar.clamp(-20, 10)  # far outliers must not overflow
+        return mean, logvar.clamp(*self.architecture.logvar_range)
 
     def decode(self, z: Tensor) -> Tensor:
         """[B, D] -> the `params` of `ops.mixture_log_prob`, channels-last."""

@@ -1,12 +1,21 @@
-"""Initial weights that come from a seed, and leave torch's global generator alone."""
+"""Weights for a module that was built on the meta device: from a seed, or from a file."""
+
+from collections.abc import Mapping
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+
+def assign(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """Compares the shapes first, so that nothing is allocated that `weights` does not hold."""
+    floats = {name: weight.float() for name, weight in weights.items()}
+    module.load_state_dict(floats, assign=True)
+    module.to(memory_format=torch.channels_last)
 
 
 @torch.no_grad()
 def initialise(module: nn.Module, seed: int) -> None:
-    """Gives a module built on the meta device its weights: uniform within 1 / sqrt(fan-in)."""
+    """Uniform within 1 / sqrt(fan-in). Torch's global generator is left alone."""
     generator = torch.Generator().manual_seed(seed)
     for layer in module.modules():
         for name, blank in list(layer.named_parameters(recurse=False)):

@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..conformal import Scores
+from ..calibration.conformal import Scores
 from ..data import Batch
+from ..detection.detections import Detections
 from ..detector import Detector
-from ..metrics import POSITIVE_CLASS, Metrics, mean_and_spread, measure
-from ..progress import progress_bar
+from ..runtime.progress import progress_bar
+from .metrics import POSITIVE_CLASS, Metrics, mean_and_deviation, measure
 
 NORMAL = ""  # the key of the normal images, which no file can be named
 METRICS = [field.name for field in fields(Metrics)]
@@ -21,7 +22,7 @@ METRICS = [field.name for field in fields(Metrics)]
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`sets` and `scores` are keyed by a set's name, and `scores` then by method.
+    """`sets` and `found` are keyed by a set's name, and `found` then by method.
 
     `repeats` holds the alpha and the `figures` of the same fit with each further seed. The alphas
     differ only where each is the smallest that its seed's calibration set allows.
@@ -29,8 +30,7 @@ class Evaluation:
 
     detector: Detector
     sets: dict[str, Batch]
-    scores: dict[str, dict[str, Scores]]
-    thresholds: dict[str, float]
+    found: dict[str, dict[str, Detections]]
     alpha: float
     repeats: tuple[tuple[float, NDArray[np.float64]], ...] = ()
 
@@ -42,32 +42,46 @@ class Evaluation:
         outliers: dict[str, Batch],
         methods: Sequence[str],
         alpha: float,
+        *,
+        explain: bool,
     ) -> Self:
-        thresholds = {method: detector.calibration.threshold(method, alpha) for method in methods}
+        """With `explain`, the first method's results hold the evidence and maps."""
         sets = {NORMAL: normal, **outliers}
-        scores: dict[str, dict[str, Scores]] = {name: {} for name in sets}
+        found: dict[str, dict[str, Detections]] = {name: {} for name in sets}
         with progress_bar() as bar:
-            for name, method in bar.track(list(product(sets, thresholds)), description="Scoring"):
-                scores[name][method] = detector.score_samples(sets[name].pixels, method)
-        return cls(detector, sets, scores, thresholds, alpha)
+            for name, method in bar.track(list(product(sets, methods)), description="Scoring"):
+                shown = explain and method == methods[0]
+                found[name][method] = detector.detect(sets[name], alpha, method, explain=shown)
+        return cls(detector, sets, found, alpha)
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.found[NORMAL])
+
+    @property
+    def has_paper_scores(self) -> bool:
+        return len(self.detector.fitted_methods) > 1
+
+    def scores(self, name: str, method: str) -> Scores:
+        return self.found[name][method].scores
 
     @property
     def outliers(self) -> list[str]:
         return [name for name in self.sets if name != NORMAL]
 
     def flagged(self, name: str, method: str) -> float:
-        return 100 * float((self.scores[name][method] < self.thresholds[method]).mean())
+        return 100 * float(self.found[name][method].is_ood.mean())
 
     @property
     def rows(self) -> list[tuple[str, str]]:
-        return list(product(self.outliers, self.thresholds))
+        return list(product(self.outliers, self.methods))
 
     def figures(self) -> NDArray[np.float64]:
         """[rows, 6] in percent: the metrics, and the outliers and the normal images flagged."""
         return np.array(
             [
                 [
-                    *astuple(measure(self.scores[NORMAL][method], self.scores[name][method])),
+                    *astuple(measure(self.scores(NORMAL, method), self.scores(name, method))),
                     self.flagged(name, method),
                     self.flagged(NORMAL, method),
                 ]
@@ -96,7 +110,7 @@ class Evaluation:
             "Normal flagged",
         ]
         rows = zip(self.rows, self.by_seed(), strict=True)
-        return header, [[*row, *map(mean_and_spread, figures)] for row, figures in rows]
+        return header, [[*row, *map(mean_and_deviation, figures)] for row, figures in rows]
 
     def caption(self) -> str:
         seeds = len(self.alphas)
@@ -111,7 +125,7 @@ class Evaluation:
 
     def record(self) -> dict[str, Any]:
         results: list[dict[str, Any]] = []
-        flagged: dict[str, dict[str, Any]] = {method: {"ood": {}} for method in self.thresholds}
+        flagged: dict[str, dict[str, Any]] = {method: {"ood": {}} for method in self.methods}
         for (name, method), figures in zip(self.rows, self.by_seed(), strict=True):
             *means, outliers, normal = figures.mean(1).tolist()
             results.append(

@@ -5,7 +5,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..detector import Detector
-from ..files import StrPath, write_atomically
+from ..runtime.files import StrPath, write_atomically
 from . import plots
 from .evaluation import NORMAL, Evaluation
 from .pictures import cards
@@ -21,11 +21,11 @@ def write_score_report(path: StrPath, detector: Detector, source: str, tally: Ta
 
 
 def write_evaluation_report(path: StrPath, evaluation: Evaluation) -> None:
-    detector, method = evaluation.detector, next(iter(evaluation.thresholds))
+    detector, method = evaluation.detector, evaluation.methods[0]
     sections = []
     for name, batch in evaluation.sets.items():
-        tally = Tally(detector.calibration, method, evaluation.alpha)
-        tally.add(batch, evaluation.scores[name][method])
+        tally = Tally(found := evaluation.found[name][method])
+        tally.add(batch, found)
         title = "Normal test images" if name == NORMAL else name
         sections.append(_section(detector, title, tally, CARDS_A_SET))
     _write(
@@ -36,7 +36,7 @@ def write_evaluation_report(path: StrPath, evaluation: Evaluation) -> None:
         evaluation=evaluation,
         roc_curves=plots.roc_curves(evaluation),
         densities=plots.densities(evaluation),
-        ranks_and_latents=plots.ranks_and_latents(evaluation),
+        ranks_and_latents=evaluation.has_paper_scores and plots.ranks_and_latents(evaluation),
     )
 
 
@@ -45,7 +45,7 @@ def _section(detector: Detector, title: str, tally: Tally, most: int | None) -> 
         "title": title,
         "tally": tally,
         "distribution": plots.distribution(tally),
-        "cards": cards(detector, tally)[:most],
+        "cards": cards(tally.unusual[:most], detector.preprocessing),
     }
 
 

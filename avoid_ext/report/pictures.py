@@ -13,19 +13,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..data import MAX_SIDE, Preprocessing, read_images
-from ..detector import Detector
-from .tally import Tally, Unusual
+from .tally import Unusual
 
 COOL, HOT = 1.5, 6.0  # the map values at which the overlay begins, and at least where it is red
 
 
 @dataclass(frozen=True)
 class Card:
-    name: str
-    score: float
-    p_value: float
-    flagged: bool
-    reason: str
+    image: Unusual
     picture: str
     heat_map: str
 
@@ -34,27 +29,12 @@ def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def cards(detector: Detector, tally: Tally) -> list[Card]:
-    if not tally.unusual:
-        return []
-    explanation = detector.explain(torch.stack([image.pixels for image in tally.unusual]))
-    scores = np.array([image.score for image in tally.unusual], np.float32)
-    p_values = tally.calibration.p_values(tally.method, scores)
-    results = []
-    for index, image in enumerate(tally.unusual):
-        picture = _picture(image, detector.preprocessing)
-        results.append(
-            Card(
-                image.name,
-                image.score,
-                p_values[index],
-                image.score < tally.threshold,
-                explanation.reasons[index],
-                _embed(picture),
-                _embed(_overlay(picture, explanation.maps[index])),
-            )
-        )
-    return results
+def cards(images: list[Unusual], shape: Preprocessing) -> list[Card]:
+    pictures = [_picture(image, shape) for image in images]
+    return [
+        Card(image, _embed(picture), _embed(_overlay(picture, image.map)))
+        for image, picture in zip(images, pictures, strict=True)
+    ]
 
 
 def _picture(image: Unusual, shape: Preprocessing) -> Image.Image:

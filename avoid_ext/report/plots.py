@@ -13,13 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.typing import ColorType
 from sklearn.manifold import TSNE
 
-from avoid_kernels.twins import rank_errors
+from avoid_kernels.reference import rank_errors
 
 from .. import ops
-from ..metrics import roc
+from ..data.views import view
 from ..models import encode
-from ..scorers.base import in_chunks, thumbnails
+from ..runtime.chunks import in_chunks
 from .evaluation import NORMAL, Evaluation
+from .metrics import roc
 from .pictures import data_url
 from .tally import Tally
 from .text import printable
@@ -47,8 +48,8 @@ def distribution(tally: Tally) -> str:
 def roc_curves(evaluation: Evaluation) -> str:
     figure, panels = _grid(len(evaluation.outliers))
     for axes, name in zip(panels, evaluation.outliers, strict=True):
-        for method, scores in evaluation.scores[name].items():
-            axes.plot(*roc(evaluation.scores[NORMAL][method], scores), label=method)
+        for method, found in evaluation.found[name].items():
+            axes.plot(*roc(evaluation.scores(NORMAL, method), found.scores), label=method)
         axes.set(title=_label(name), xlabel="normal images flagged", ylabel="outliers flagged")
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False
@@ -57,16 +58,16 @@ def roc_curves(evaluation: Evaluation) -> str:
 
 
 def densities(evaluation: Evaluation) -> str:
-    figure, panels = _grid(len(evaluation.thresholds))
-    for axes, (method, threshold) in zip(panels, evaluation.thresholds.items(), strict=True):
-        low, high = np.quantile(evaluation.scores[NORMAL][method].astype(float), [0.01, 0.99])
+    figure, panels = _grid(len(evaluation.methods))
+    for axes, (method, normal) in zip(panels, evaluation.found[NORMAL].items(), strict=True):
+        low, high = np.quantile(normal.scores.astype(float), [0.01, 0.99])
         span = max(high - low, 1.0)
         edges = np.linspace(low - 2 * span, high + span, 70)
         for name, colour in _sets(evaluation):
-            scores = evaluation.scores[name][method].astype(float).clip(edges[0], edges[-1])
+            scores = evaluation.scores(name, method).astype(float).clip(edges[0], edges[-1])
             shares = 100 * np.histogram(scores, edges)[0] / len(scores)
             axes.stairs(shares, edges, color=colour, fill=name == NORMAL, alpha=0.8)
-        axes.axvline(threshold, color="#222222", linestyle="--", linewidth=1)
+        axes.axvline(normal.threshold, color="#222222", linestyle="--", linewidth=1)
         axes.set(title=method, ylabel="% of images", ylim=(0, 25))
         axes.locator_params(axis="x", nbins=4)
     _legend(figure, evaluation)
@@ -78,11 +79,11 @@ def ranks_and_latents(evaluation: Evaluation) -> str:
     """The paper's Fig. 4 and Fig. 3."""
     figure, (ranks, latents) = _panels(1, 2, 9.6, 4.4)
     detector = evaluation.detector
-    elbo = detector.scorer("elbo")
-    vae = elbo.get_submodule("vae")
+    scorer = detector.scorer(detector.fitted_methods[-1])
+    vae = scorer.get_submodule("vae")
     means = []
     for name, colour in _sets(evaluation):
-        images = thumbnails(evaluation.sets[name].pixels[:CURVE_IMAGES], elbo.thumbnail)
+        images = view(evaluation.sets[name].pixels[:CURVE_IMAGES], scorer.thumbnail)
         errors = rank_errors(ops.singular_values(images), images[0, 0].numel()).mean(0)
         ranks.plot(range(1, len(errors) + 1), errors, color=colour)
         some = images[: max(1, EMBEDDED_IMAGES // len(evaluation.sets))].to(detector.device)

@@ -8,28 +8,25 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TextIO
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..conformal import Scores
 from ..data import Batch
-from ..progress import progress_bar
+from ..detection.detections import Detections
+from ..runtime.progress import progress_bar
 from .tally import Tally
 from .text import printable, spreadsheet_cell
 
 COLUMNS = ("path", "score", "p_value", "is_ood", "error")
 
 
-def write_rows(path: Path | None, scored: Iterator[tuple[Batch, Scores]], tally: Tally) -> None:
+def write_rows(path: Path | None, scored: Iterator[tuple[Batch, Detections]], tally: Tally) -> None:
     """To stdout if there is no `path`. The batches are added to `tally` as well."""
     first = list(islice(scored, 1))  # a bad input must fail before an earlier CSV is emptied
     output = path and path.open("w", encoding="utf-8", newline="")
     with output or nullcontext(sys.stdout) as file, progress_bar(hide=file.isatty()) as bar:
         rows = RowWriter(file)
         task = bar.add_task("Scoring", total=None)
-        for batch, scores in chain(first, scored):
-            rows.write(batch, scores, tally.calibration.p_values(tally.method, scores), tally.alpha)
-            tally.add(batch, scores)
+        for batch, found in chain(first, scored):
+            rows.write(batch, found)
+            tally.add(batch, found)
             bar.update(task, description=f"Scored {tally.scored:,}")
 
 
@@ -43,17 +40,14 @@ class RowWriter:
         # Text is always quoted: some spreadsheets also split at semicolons and tabs.
         self.writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 
-    def write(
-        self, batch: Batch, scores: Scores, p_values: NDArray[np.float64], alpha: float
-    ) -> None:
-        results = zip(scores, p_values.tolist(), strict=True)
+    def write(self, batch: Batch, found: Detections) -> None:
+        results = zip(found.scores, found.p_values.tolist(), found.is_ood.tolist(), strict=True)
         for place, name in enumerate(batch.names):
             path = self._text(name, "./")  # the same file, and no longer a formula
             if place in batch.errors:
                 self.writer.writerow([path, "", "", "", self._text(batch.errors[place], "'")])
             else:
-                score, p_value = next(results)
-                self.writer.writerow([path, score, p_value, p_value <= alpha, ""])
+                self.writer.writerow([path, *next(results), ""])
         self.file.flush()
 
     def _text(self, text: str, prefix: str) -> str:

@@ -7,8 +7,10 @@ import numpy as np
 from scipy.special import kolmogorov
 from torch import Tensor
 
-from ..conformal import Calibration, Scores
+from ..calibration.conformal import Scores
 from ..data import Batch
+from ..detection.detections import Detections
+from ..detection.regions import Map
 
 KEPT = 24  # of the most unusual images, and of the unreadable ones
 DRIFT_LEVEL = 0.01
@@ -17,16 +19,24 @@ BINS = 60
 
 @dataclass(frozen=True)
 class Unusual:
-    score: float
+    """One image's answers, and its pixels as the model read them."""
+
     name: str
+    score: float
+    p_value: float
+    is_ood: bool
+    reason: str
+    map: Map
     pixels: Tensor
 
 
 class Tally:
-    def __init__(self, calibration: Calibration, method: str, alpha: float) -> None:
-        self.calibration, self.method, self.alpha = calibration, method, alpha
-        self.threshold = calibration.threshold(method, alpha)
-        self.normal = calibration.scores[method]
+    """`first` gives the method, the rule and the calibration. It may hold no image."""
+
+    def __init__(self, first: Detections) -> None:
+        self.calibration, self.method = first.calibration, first.method
+        self.alpha, self.threshold = first.alpha, first.threshold
+        self.normal = self.calibration.scores[self.method]
         self.scored = self.flagged = self.unreadable = 0
         self.unusual: list[Unusual] = []
         self.errors: list[tuple[str, str]] = []
@@ -36,19 +46,21 @@ class Tally:
         self.edges = np.linspace(low - 1.5 * span, high + 0.1 * span, BINS + 1)
         self.histogram = np.zeros(BINS, np.int64)
 
-    def add(self, batch: Batch, scores: Scores) -> None:
-        self.scored += len(scores)
-        self.flagged += int((scores < self.threshold).sum())
+    def add(self, batch: Batch, found: Detections) -> None:
+        self.scored += len(found)
+        self.flagged += int(found.is_ood.sum())
         self.unreadable += len(batch.errors)
         self.errors += [(batch.names[place], why) for place, why in batch.errors.items()]
         del self.errors[KEPT:]
-        np.add.at(self.ranks, np.searchsorted(self.normal, scores), 1)
-        self.histogram += self.bin(scores)
-
-        places = [place for place in range(len(batch.names)) if place not in batch.errors]
-        for row in scores.argsort(kind="stable")[:KEPT]:
-            name = batch.names[places[row]]
-            self.unusual.append(Unusual(float(scores[row]), name, batch.pixels[row].clone()))
+        np.add.at(self.ranks, np.searchsorted(self.normal, found.scores), 1)
+        self.histogram += self.bin(found.scores)
+        if not found.is_explained:
+            return
+        for row in found.scores.argsort(kind="stable")[:KEPT]:
+            answers = found.scores[row].item(), found.p_values[row], found.is_ood[row]
+            evidence = found.reasons[row], found.findings.maps[row].copy()
+            pixels = batch.pixels[row].clone()
+            self.unusual.append(Unusual(found.names[row], *answers, *evidence, pixels))
         self.unusual = sorted(self.unusual, key=lambda image: image.score)[:KEPT]
 
     def bin(self, scores: Scores) -> np.ndarray:

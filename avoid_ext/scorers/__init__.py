@@ -1,4 +1,4 @@
-"""The scores as `nn.Module`s: uint8 [B, C, H, W] in, float32 [B] out, higher is more normal."""
+"""The paper's scores as modules: uint8 [B, C, H, W] in, float32 [B] out, higher is more normal."""
 
 from .avoid import AVOID
 from .base import Scorer
@@ -6,7 +6,6 @@ from .compression import FileComplexity
 from .dec import DEC, Complexity
 from .elbo import ELBO
 from .iwae import IWAE
-from .joint import Joint
 from .php import PHP
 
-__all__ = ["AVOID", "DEC", "ELBO", "IWAE", "PHP", "Complexity", "FileComplexity", "Joint", "Scorer"]
+__all__ = ["AVOID", "DEC", "ELBO", "IWAE", "PHP", "Complexity", "FileComplexity", "Scorer"]

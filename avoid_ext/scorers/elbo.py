@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from ..models import encode, log_likelihood, sample, standard_kl
-from .base import Scorer, in_chunks
+from ..runtime.chunks import in_chunks
+from .base import Scorer
 
 
 class ELBO(Scorer):

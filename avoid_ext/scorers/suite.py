@@ -1,51 +1,47 @@
-"""All the scorers of one fitted VAE, sharing its weights."""
+"""The paper's scorers for one fitted VAE, sharing its weights."""
 
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from ..data.views import Size
 from ..models import LSTMPrior
-from ..models.backbone import Backbone
 from .avoid import AVOID
 from .base import Scorer
 from .compression import FileComplexity
 from .dec import DEC, Complexity
 from .elbo import ELBO
 from .iwae import IWAE
-from .joint import Joint, JointWithBackbone, Normality, Recognition
 from .php import PHP
 
 IWAE_SAMPLES = 16
+NEED_PRIOR = {"avoid", "php", "dec"}  # DEC's weight comes from the mean of PHP
+NEED_COMPLEXITY = {"avoid", "dec"}
 
 
-@dataclass
-class Suite:
-    """`noise` is [1 + IWAE_SAMPLES, D]: the draw behind z, and then IWAE's. `size` is the VAE's."""
+@dataclass(frozen=True)
+class PaperScores:
+    """What the chosen `methods` need beside the VAE.
 
-    vae: nn.Module
-    prior: LSTMPrior
-    complexity: Complexity | FileComplexity
-    normality: Normality
+    Attributes:
+        noise: [1 + IWAE_SAMPLES, D], the draw behind z and then IWAE's.
+    """
+
+    methods: tuple[str, ...]
     noise: Tensor
-    size: tuple[int, int]
-    backbone: Backbone | None = None
-    recognition: Recognition | None = None
+    prior: LSTMPrior | None
+    complexity: Complexity | FileComplexity | None
 
-    def __post_init__(self) -> None:
-        vae, prior, complexity, noise = self.vae, self.prior, self.complexity, self.noise
-        self.plain_joint = Joint(vae, self.normality)
-        self.joint: Joint | JointWithBackbone = self.plain_joint
-        self.scorers: dict[str, Scorer] = {
-            "joint": self.plain_joint,
-            "avoid": AVOID(vae, prior, complexity, noise[0]),
-            "php": PHP(vae, prior, noise[0]),
-            "dec": DEC(vae, complexity, noise[0]),
-            "elbo": ELBO(vae, noise[0]),
-            "iwae": IWAE(vae, noise[1:]),
-        }
-        if self.backbone and self.recognition:
-            for scorer in self.scorers.values():
-                scorer.thumbnail = self.size
-            self.joint = JointWithBackbone(self.plain_joint, self.backbone, self.recognition)
-            self.scorers["joint"] = self.joint
-        nn.ModuleDict(self.scorers).to(noise.device).eval().requires_grad_(False)
+    def scorers(self, vae: nn.Module, size: Size) -> dict[str, Scorer]:
+        """Each resizes its images to the VAE's `size`."""
+        prior, complexity, noise = self.prior, self.complexity, self.noise[0]
+        possible: dict[str, Scorer] = {"elbo": ELBO(vae, noise), "iwae": IWAE(vae, self.noise[1:])}
+        if prior is not None:
+            possible["php"] = PHP(vae, prior, noise)
+        if complexity is not None:
+            possible["dec"] = DEC(vae, complexity, noise)
+        if prior is not None and complexity is not None:
+            possible["avoid"] = AVOID(vae, prior, complexity, noise)
+        for scorer in possible.values():
+            scorer.thumbnail = size
+        return {method: possible[method] for method in self.methods}

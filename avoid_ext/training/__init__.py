@@ -1,15 +1,13 @@
 """Fitting. `Detector.fit` runs all of it; the parts below also work on their own."""
 
+from ..data.subset import Subset
 from .dec import calibrate_dec
-from .grouping import Groups
 from .loop import Budget, Loop
 from .prior import posteriors_of, train_prior
-from .subset import Subset
 from .vae import negative_elbo, train_vae
 
 __all__ = [
     "Budget",
-    "Groups",
     "Loop",
     "Subset",
     "calibrate_dec",

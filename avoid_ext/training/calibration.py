@@ -3,43 +3,46 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from ..conformal import Calibration
-from ..data import Images, read_named
-from ..methods import DEFAULT_ALPHA, METHODS
-from ..model import Model
-from ..progress import progress_bar
-from ..scorers.base import finite
-from .fingerprints import fingerprints, refuse_if_known
-from .grouping import Groups, group_images, number_groups
-from .joint import fit_normality
-from .recognition import with_backbone
-from .splits import Splits, split_for_calibration
-from .subset import Subset
+from ..calibration.conformal import MAP_PEAK, Calibration, Scores
+from ..calibration.fingerprints import fingerprints, refuse_if_known
+from ..calibration.grouping import Groups, Indices, group_images, number_groups
+from ..calibration.splits import split_for_calibration
+from ..data import Images, read_whole
+from ..data.subset import Subset
+from ..detection.model import Model
+from ..runtime.options import DEFAULT_ALPHA
+from ..runtime.progress import progress_bar
+from .joint import fit_joint
 
 
-def calibrated(model: Model, splits: Splits) -> Model:
-    images, suite = splits.calibration, model.suite
+def calibration_scores(model: Model, images: Subset) -> dict[str, Scores]:
+    """What `Calibration.scores` holds, in the order of the images."""
     if not len(images):
-        return model
+        return {}
     with progress_bar() as bar:
         task = bar.add_task("Calibrating", total=2 * len(images))
 
         def measure(batch: Tensor) -> Tensor:
             bar.advance(task, len(batch))
-            return suite.joint.evidence(batch).kinds
+            found = model.joint.explain(batch)
+            return torch.column_stack([found.scores, -found.maps.amax((1, 2)), -found.surprises])
 
-        kinds = images.in_detail().map(measure)
-        scores = dict(zip(suite.joint.kinds, -kinds.T, strict=True))
-        scores["joint"] = finite(suite.joint.combine(kinds))
-        for method in [method for method in METHODS if method != "joint"]:
-            scores[method] = images.map(suite.scorers[method])
-            bar.advance(task, len(images) / (len(METHODS) - 1))
-    calibration = Calibration(
-        {name: np.sort(values.cpu().numpy()) for name, values in scores.items()},
-        len(np.unique(splits.calibration_groups)),
-    )
+        names = ["joint", MAP_PEAK, *model.joint.names]
+        scores = dict(zip(names, images.in_detail().map(measure).T, strict=True))
+        for method in model.paper.methods if model.paper else ():
+            scores[method] = images.map(model.scorers[method])
+            bar.advance(task, len(images) / (len(model.scorers) - 1))
+    return {name: values.cpu().numpy() for name, values in scores.items()}
+
+
+def calibrated(model: Model, scores: dict[str, Scores], groups: Indices) -> Model:
+    if not scores:
+        return model
+    ascending = {name: np.sort(values) for name, values in scores.items()}
+    calibration = Calibration(ascending, len(np.unique(groups)))
     alpha = max(DEFAULT_ALPHA, calibration.smallest_alpha)
     summary = replace(
         model.summary,
@@ -54,21 +57,20 @@ def calibrated(model: Model, splits: Splits) -> Model:
 
 def recalibrate(model: Model, images: Images, groups: Groups, *, refit: bool) -> Model:
     """Keeps the VAE and the paper's scores. Refits `joint` if asked and there are images enough."""
-    pixels, names = read_named(images, model.preprocessing)
-    if not len(pixels):
+    batch = read_whole(images, model.preprocessing)
+    if not len(batch.pixels):
         raise ValueError("there are no images to calibrate on")
-    old = model.suite
-    everything = Subset.of(pixels, old.noise.device).shrunk(old.size)
+    everything = Subset.of(batch.pixels, model.device).shrunk(model.size)
     refuse_if_known(everything, model.known["vae"])
-    labels = number_groups(groups, images, names)
+    labels = number_groups(groups, images, batch.names)
     grouping = group_images([everything], labels, model.seed, deduplicate=model.deduplicate)
     splits = split_for_calibration(everything, grouping, model.seed, refit=refit)
-    if not len(splits.reference):
+    if len(splits.reference):
+        kinds, extractors = [type(kind) for kind in model.joint.kinds], model.joint.extractors
+        joint = fit_joint(kinds, extractors, splits.reference, splits.held_out, model.seed).joint
+        known = model.known | {"joint": fingerprints(splits.reference)}
+        model = replace(model, joint=joint, known=known)
+    else:
         refuse_if_known(everything, model.known["joint"])
-        return calibrated(model, splits)
-    normality = fit_normality(old.vae, splits.reference, splits.held_out, model.seed)
-    suite = replace(old, normality=normality)
-    if old.backbone:
-        suite = with_backbone(suite, old.backbone, splits, model.seed)
-    known = model.known | {"joint": fingerprints(splits.reference)}
-    return calibrated(replace(model, suite=suite, known=known), splits)
+    scores = calibration_scores(model, splits.calibration)
+    return calibrated(model, scores, splits.calibration_groups)

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ..files import StrPath
-from ..tensor_file import read_tensors, write_tensors
+from ..formats.tensor_file import read_tensors, write_tensors
+from ..runtime.files import StrPath
 
 SECONDS_BETWEEN_SAVES = 30.0
 

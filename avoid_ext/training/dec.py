@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from avoid_kernels.twins import rank_errors
+from avoid_kernels.reference import rank_errors
 
 from .. import ops
-from ..methods import check_compressor
+from ..data.subset import Subset
+from ..runtime.options import check_compressor
 from ..scorers import Complexity, FileComplexity, Scorer
 from ..scorers.compression import file_bits
-from .subset import Subset
 
 SMALLEST_TOLERANCE = 0.05  # grey levels; near zero, ranks would be decided by rounding noise
 SMALLEST_MEAN_COMPLEXITY = 0.1  # the mean can be zero or negative, and it divides the weight

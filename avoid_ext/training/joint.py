@@ -1,55 +1,66 @@
-"""Learns what normal images are like, for the `joint` score."""
+"""Fits `joint`: each kind of evidence on cached features, and then their fusion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from ..scorers.base import chunks
-from ..scorers.joint import Description, Normality, describe
-from ..scorers.joint.description import local_costs
-from ..scorers.joint.evidence import ONE_SIDED
-from .estimators import (
-    fit_cost_map,
-    fit_expectation,
-    fit_gaussian,
-    fit_mixture,
-    fit_neighbours,
-    fit_surprise,
-)
-from .subset import Subset
+from ..data.subset import Subset
+from ..evidence.base import Fitted, NormalFeatures
+from ..evidence.choice import Kinds, is_needed
+from ..evidence.fusion import Fusion
+from ..evidence.joint import Joint
+from ..features import Extractor, FeatureCache
 
-MAP_IMAGES = 256
+
+@dataclass(frozen=True)
+class JointFit:
+    """`supporting` is `joint` without its primary kinds, or None if it has no others."""
+
+    joint: Joint
+    supporting: Joint | None
+    normal: NormalFeatures
+    fits: list[Fitted]
+
+    def validation_scores(self) -> Tensor:
+        """Those of the first validation images, as if they were new."""
+        count = min(len(fit.values) for fit in self.fits)
+        values = [fit.values[:count].to(self.normal.validation.images.device) for fit in self.fits]
+        scores: Tensor = self.joint.fusion(self.joint.fusion.surprises(values)).cpu()
+        return scores
 
 
 @torch.no_grad()
-def fit_normality(vae: nn.Module, reference: Subset, held_out: Subset, seed: int) -> Normality:
-    """Fits densities and neighbours to `reference`, and how far normal images stray to `held_out`.
+def fit_joint(
+    kinds: Kinds, extractors: Sequence[Extractor], reference: Subset, validation: Subset, seed: int
+) -> JointFit:
+    limits = [one.most_images() or (len(reference), len(validation)) for one in extractors]
+    known, new = (
+        FeatureCache(dict(zip(extractors, counts, strict=True)), images)
+        for counts, images in zip(zip(*limits, strict=True), (reference, validation), strict=True)
+    )
+    normal = NormalFeatures(known, new, seed)
+    fits = [kind.fit(normal) for kind in kinds]
 
-    The VAE may have been trained on `reference`: no likelihood of those images is used.
-    """
-    known, fresh = _describe(vae, reference), _describe(vae, held_out)
-    normality = Normality()
-    normality.texture = fit_mixture(known.texture, seed)
-    normality.outline = fit_gaussian(known.outline, ridge=1e-2)
-    normality.outline_neighbours = fit_neighbours(known.outline)
-    normality.content_neighbours = fit_neighbours(known.latent)
-    normality.expectation, residuals = fit_expectation(fresh.texture, normality.measure(fresh))
-    normality.tone = fit_gaussian(residuals[:, ONE_SIDED:])
-    normality.surprise = fit_surprise(normality.oddness(fresh.texture, residuals))
+    def assemble(fits: list[Fitted], supporting_scores: Tensor | None = None) -> Joint:
+        used = [type(fit.kind) for fit in fits]
+        return Joint(
+            extractors=nn.ModuleList(one for one in extractors if is_needed(one, used)),
+            kinds=nn.ModuleList(fit.kind for fit in fits),
+            fusion=Fusion.fit(fits, supporting_scores),
+        ).to(reference.device)
 
-    normality.costs = fit_cost_map(local_costs(fresh.costs))
-    return normality
+    others = [fit for fit in fits if not fit.kind.primary]
+    supporting = assemble(others) if others else None
+    if supporting is not None and len(others) == len(fits):
+        return JointFit(supporting, supporting, normal, fits)
+    scores = None if supporting is None else cached_scores(supporting, new)
+    return JointFit(assemble(fits, scores), supporting, normal, fits)
 
 
-def _describe(vae: nn.Module, images: Subset) -> Description:
-    """On the CPU. Only the first images keep their costs, which are as large as the images."""
-    parts, count = [], 0
-    for batch in images.batches():
-        for chunk in chunks(batch):
-            image = describe(vae, chunk)
-            image = image._replace(costs=image.costs[: max(0, MAP_IMAGES - count)].clone())
-            parts.append([field.cpu() for field in image])
-            count += len(chunk)
-    description = Description(*map(torch.cat, zip(*parts, strict=True)))
-    if not all(field.isfinite().all() for field in description):
-        raise ValueError("the VAE gives NaN or infinity on some of the normal images")
-    return description
+@torch.no_grad()
+def cached_scores(joint: Joint, cache: FeatureCache) -> Tensor:
+    """The scores of the cache's first images, on the CPU, with no further pass of a network."""
+    names = {name for kind in joint.kinds for name in kind.needs}
+    return torch.cat([joint.score_features(features) for features in cache.batches(names)]).cpu()

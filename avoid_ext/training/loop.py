@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..devices import send
-from ..progress import progress_bar
-from ..team import ALONE, Team
-from ..tensor_file import flatten
+from ..formats.tensor_file import flatten
+from ..runtime.devices import to_device
+from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
+from ..runtime.progress import progress_bar
+from ..runtime.seeds import seeded
 from .checkpoint import Checkpoint
 
 BATCH_SIZE = 64  # for each process
@@ -48,18 +48,13 @@ class Outcome:
     stalls: int = 0
 
 
-def steps_per_epoch(count: int, team: Team) -> int:
-    return math.ceil(count / (BATCH_SIZE * team.size))
-
-
-def seeded(*keys: int) -> torch.Generator:
-    """A generator for each purpose and step, so that a resumed run draws the same numbers."""
-    return torch.Generator().manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+def steps_per_epoch(count: int, processes: ProcessGroup) -> int:
+    return math.ceil(count / (BATCH_SIZE * processes.size))
 
 
 def draw_noise(like: Tensor, generator: torch.Generator) -> Tensor:
     """Standard normal noise from a CPU generator, so that it is the same on every device."""
-    return send(torch.randn(like.shape, generator=generator, dtype=like.dtype), like.device)
+    return to_device(torch.randn(like.shape, generator=generator, dtype=like.dtype), like.device)
 
 
 class _Objective(nn.Module):
@@ -75,8 +70,8 @@ class Loop:
 
     The learning rate holds for half of the budget and then falls to zero, by steps or by the clock,
     whichever is further along. A step whose gradient is not finite is skipped. No step waits
-    for a GPU. In a team, the leader's clock and held-out loss decide for all, and it alone saves;
-    it has to be told if the loss may leave `spare_weights` unused.
+    for a GPU. Among several processes, rank 0's clock and held-out loss decide for all, and it
+    alone saves; the loop has to be told if the loss may leave `spare_weights` unused.
     """
 
     def __init__(
@@ -88,18 +83,18 @@ class Loop:
         count: int,
         learning_rate: float,
         seed: int,
-        team: Team = ALONE,
+        processes: ProcessGroup = SINGLE_PROCESS,
         spare_weights: bool = False,
     ) -> None:
         self.module = module
-        self.team = team
+        self.processes = processes
         self.batch_loss = batch_loss
-        if team.size > 1:
+        if processes.size > 1:
             self.batch_loss = nn.parallel.DistributedDataParallel(
                 _Objective(module, batch_loss), find_unused_parameters=spare_weights
             )
-        self.held_out_loss: Callable[[], float] = lambda: team.agree(held_out_loss())
-        self.epoch_steps = steps_per_epoch(count, team)
+        self.held_out_loss: Callable[[], float] = lambda: processes.broadcast(held_out_loss())
+        self.epoch_steps = steps_per_epoch(count, processes)
         self.count = count
         self.learning_rate = learning_rate
         self.seed = seed
@@ -111,7 +106,7 @@ class Loop:
         self.settled = True  # False from a change of weights until the counters have caught up
 
     def run(self, budget: Budget, label: str, checkpoint: Checkpoint | None = None) -> Outcome:
-        if checkpoint and (found := self.team.agree(checkpoint.found)):
+        if checkpoint and (found := self.processes.broadcast(checkpoint.found)):
             self._restore(*found)
         try:
             self._train(budget, label, checkpoint)
@@ -132,13 +127,13 @@ class Loop:
         if outcome.loss == math.inf:
             self._check()
         self.module.train()
-        with progress_bar(hide=not self.team.leads) as bar:
+        with progress_bar(hide=not self.processes.is_rank_zero) as bar:
             task = bar.add_task(label, total=1.0)
             while outcome.stalls < PATIENCE and outcome.steps < budget.steps:
                 if checkpoint and checkpoint.due():
                     self._save(checkpoint)
                 outcome.seconds = time.monotonic() - started
-                spent = self.team.agree(outcome.seconds / budget.seconds)
+                spent = self.processes.broadcast(outcome.seconds / budget.seconds)
                 if spent >= 1:
                     break
                 done = max(outcome.steps / budget.steps, spent)
@@ -155,10 +150,10 @@ class Loop:
             self.batches = order.tensor_split(self.epoch_steps)
         rate = self.learning_rate * min(schedule, 0.5**self.outcome.stalls)
         self.optimiser.param_groups[0]["lr"] = rate
-        batch, rank = self.batches[position], self.team.rank
+        batch, rank = self.batches[position], self.processes.rank
         with torch.enable_grad():
             generator = seeded(self.seed, 2, self.outcome.steps, rank)
-            self.batch_loss(batch[rank % len(batch) :: self.team.size], generator).backward()
+            self.batch_loss(batch[rank % len(batch) :: self.processes.size], generator).backward()
         gradients = [weight.grad for weight in self.parameters if weight.grad is not None]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
         # As it does for GradScaler, fused Adam divides by the first and skips a step on the second.
@@ -184,7 +179,7 @@ class Loop:
         return {name: value.clone() for name, value in self.module.state_dict().items()}
 
     def _save(self, checkpoint: Checkpoint | None) -> None:
-        if checkpoint is None or not self.team.leads:
+        if checkpoint is None or not self.processes.is_rank_zero:
             return
         parts = {"now": self.module.state_dict(), "best": self.best}
         for index, state in self.optimiser.state_dict()["state"].items():

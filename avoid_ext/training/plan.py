@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from ..models.backbone import Backbone
-from ..team import Team
+from ..calibration.splits import LARGEST_PART, Splits
+from ..data.subset import Subset
+from ..features import BackboneFeatures
+from ..runtime.process_group import ProcessGroup
+from ..scorers.suite import NEED_PRIOR
 from .loop import Budget, steps_per_epoch
-from .recognition import parts_seen
-from .splits import LARGEST_PART, Splits
 
 DEFAULT_MINUTES = 10.0
 PRIOR_SHARE = 0.05  # of the time
@@ -23,11 +24,13 @@ FINISHING_SHARE, FINISHING_SHARE_WITH_BACKBONE = 0.3, 0.7
 SMALLEST_PART = 100
 SCREENING_SHARE = 0.05  # for finding the oddest images
 SECONDS_OF_ESTIMATORS = 1.5
-LOOKS_OF_CORESETS = 100  # choosing the patches to remember, in passes of the backbone
+CORESET_PASSES = 100  # sampling the coreset, in forward passes of the backbone
+BACKBONE_PROBE = {"cpu": 3, "cuda": 16}  # images
 
 # What an image of each part costs after training, in passes of the ELBO.
-REFERENCE_PASSES, HELD_OUT_PASSES, CALIBRATION_PASSES, SCREENING_PASSES = 2.6, 5.0, 17.0, 1.5
-LOOK_PASSES = 1.15  # with the search for its patches
+REFERENCE_PASSES, HELD_OUT_PASSES, JOINT_PASSES = 2.6, 5.0, 1.5
+METHOD_PASSES = {"avoid": 1.5, "php": 1.5, "dec": 1.0, "elbo": 1.0, "iwae": 10.5}
+BACKBONE_PASSES = 1.15  # in its own forward passes, with the search for its patches
 
 
 @dataclass
@@ -37,10 +40,11 @@ class Plan:
     minutes: float | None
     epochs: int | None
     started: float
-    team: Team
-    seconds_a_pass: float = 0.0
-    backbone: Backbone | None = None
-    seconds_a_look: float = 0.0  # for one image through the backbone
+    processes: ProcessGroup
+    methods: tuple[str, ...] = ()  # the paper's, that are to be fitted
+    vae_seconds: float = 0.0  # for one image's forward pass
+    backbone_seconds: float = 0.0
+    backbone_limits: tuple[int, int] = (0, 0)  # of reference and held-out images
 
     def __post_init__(self) -> None:
         minutes, epochs = self.minutes, self.epochs
@@ -66,16 +70,21 @@ class Plan:
             before = time.monotonic()
             function(images).cpu()
             durations.append(time.monotonic() - before)
-        return self.team.agree(max(min(durations), 1e-6) / len(images))
+        return self.processes.broadcast(max(min(durations), 1e-6) / len(images))
+
+    def clock_backbone(self, extractor: BackboneFeatures, images: Subset) -> None:
+        few = images.select(slice(BACKBONE_PROBE[images.device.type])).in_detail().load()
+        self.backbone_seconds = self.clock(lambda batch: extractor(batch)["embedding"], few)
+        self.backbone_limits = extractor.most_images()
 
     def affordable(self, splits: Splits, *, keep_calibration: bool) -> Splits:
         """Shortens the parts until finishing leaves most of the time for training."""
         limit = LARGEST_PART
-        share = FINISHING_SHARE_WITH_BACKBONE if self.backbone else FINISHING_SHARE
+        share = FINISHING_SHARE_WITH_BACKBONE if self.backbone_seconds else FINISHING_SHARE
         while limit > SMALLEST_PART and self._finishing(splits) > share * self.seconds:
             limit = max(SMALLEST_PART, int(0.9 * limit))
             splits = splits.shortened(limit, calibration=not keep_calibration)
-        if self.backbone and self._finishing(splits) > self.left():
+        if self.backbone_seconds and self._finishing(splits) > self.left():
             warnings.warn(
                 f"this fit will take longer than minutes={self.minutes:g}: the backbone needs "
                 f"about {self._finishing(splits) / 60:.1f} for the images that it has to see, "
@@ -86,31 +95,34 @@ class Plan:
 
     def for_vae(self, splits: Splits, images: int) -> Budget:
         epochs = math.inf if self.epochs is None else self.epochs
-        steps = epochs * steps_per_epoch(len(splits.train), self.team)
+        steps = epochs * steps_per_epoch(len(splits.train), self.processes)
         if self.minutes is None:
             return Budget(steps=steps)
-        screening = self.screened(images) * SCREENING_PASSES * self.seconds_a_pass
+        screening = self.screened(images) * JOINT_PASSES * self.vae_seconds
         reserve = self._finishing(splits) + screening + SECONDS_OF_ESTIMATORS
-        seconds = self.left() - reserve - PRIOR_SHARE * self.seconds
+        if NEED_PRIOR.intersection(self.methods):
+            reserve += PRIOR_SHARE * self.seconds
+        seconds = self.left() - reserve
         # A budget that cannot be kept should still give a VAE that has trained.
         return Budget(steps, max(seconds, 0.1 * self.seconds))
 
     def for_prior(self, images: int) -> Budget:
-        steps = min(PRIOR_STEPS, PRIOR_EPOCHS * steps_per_epoch(images, self.team))
+        steps = min(PRIOR_STEPS, PRIOR_EPOCHS * steps_per_epoch(images, self.processes))
         return Budget(steps, PRIOR_SHARE * self.seconds)
 
     def screened(self, images: int) -> int:
         """How many images there is time to examine for the oddest."""
-        if self.minutes is None:
+        if not self.vae_seconds:
             return images
-        affordable = SCREENING_SHARE * self.seconds / (SCREENING_PASSES * self.seconds_a_pass)
+        affordable = SCREENING_SHARE * self.seconds / (JOINT_PASSES * self.vae_seconds)
         return int(min(images, max(affordable, SMALLEST_PART)))
 
     def _finishing(self, splits: Splits) -> float:
-        seen = [*parts_seen(self.backbone, splits), splits.calibration] if self.backbone else []
-        looks = sum(map(len, seen)) + LOOKS_OF_CORESETS
-        return LOOK_PASSES * self.seconds_a_look * looks + self.seconds_a_pass * (
-            REFERENCE_PASSES * len(splits.reference)
-            + HELD_OUT_PASSES * len(splits.held_out)
-            + CALIBRATION_PASSES * len(splits.calibration)
+        reference, held_out, calibration = map(
+            len, (splits.reference, splits.held_out, splits.calibration)
         )
+        seen = sum(map(min, (reference, held_out), self.backbone_limits)) + calibration
+        each = JOINT_PASSES + sum(METHOD_PASSES[method] for method in self.methods)
+        passes = REFERENCE_PASSES * reference + HELD_OUT_PASSES * held_out + each * calibration
+        backbone = BACKBONE_PASSES * (seen + CORESET_PASSES)
+        return self.vae_seconds * passes + self.backbone_seconds * backbone

@@ -5,14 +5,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from avoid_kernels.twins import gaussian_kl
+from avoid_kernels.reference import gaussian_kl
 
-from ..devices import send
+from ..data.subset import Subset
 from ..models import LSTMPrior, encode, sample
-from ..scorers.base import in_chunks
-from ..team import ALONE, Team
-from .loop import Budget, Loop, Outcome, draw_noise, seeded
-from .subset import Subset
+from ..runtime.chunks import in_chunks
+from ..runtime.devices import to_device
+from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
+from ..runtime.seeds import seeded
+from .loop import Budget, Loop, Outcome, draw_noise
 
 LEARNING_RATE = 5e-3  # at the paper's 1e-4, a few hundred steps would leave it at N(0, I)
 
@@ -31,12 +32,12 @@ def train_prior(
     budget: Budget,
     *,
     seed: int = 0,
-    team: Team = ALONE,
+    processes: ProcessGroup = SINGLE_PROCESS,
 ) -> Outcome:
     """Trains `prior` in place. The outcome's loss is the KL term of PHP."""
 
     def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
-        positions = send(positions, train[0].device)
+        positions = to_device(positions, train[0].device)
         mean, logvar = (part[positions] for part in train)
         z = sample(mean, logvar, draw_noise(mean, generator))
         return gaussian_kl(mean, logvar, *prior(z)).mean()
@@ -49,6 +50,6 @@ def train_prior(
         count=len(train[0]),
         learning_rate=LEARNING_RATE,
         seed=seed,
-        team=team,
+        processes=processes,
     )
     return loop.run(budget, "Fitting the prior")

@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from ..data.subset import Subset
 from ..models import VAE, encode, log_likelihood, sample, standard_kl
+from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
+from ..runtime.seeds import seeded
 from ..scorers import ELBO
-from ..team import ALONE, Team
 from .checkpoint import Checkpoint
-from .loop import Budget, Loop, Outcome, draw_noise, seeded
-from .subset import Subset
+from .loop import Budget, Loop, Outcome, draw_noise
 
 LEARNING_RATE = 1e-3  # the paper's
 
@@ -28,7 +29,7 @@ def train_vae(
     *,
     seed: int = 0,
     checkpoint: Checkpoint | None = None,
-    team: Team = ALONE,
+    processes: ProcessGroup = SINGLE_PROCESS,
 ) -> Outcome:
     """Trains `vae` in place. The outcome's loss is the negative ELBO."""
     load = train.loader()
@@ -48,7 +49,7 @@ def train_vae(
         count=len(train),
         learning_rate=LEARNING_RATE,
         seed=seed,
-        team=team,
+        processes=processes,
         spare_weights=not any(type(part) is VAE for part in vae.modules()),
     )
     return loop.run(budget, "Training the VAE", checkpoint)

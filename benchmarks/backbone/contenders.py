@@ -15,7 +15,6 @@ from torchvision.transforms.v2.functional import pil_to_tensor
 
 from avoid_ext import Detector
 from avoid_ext.models.pretrained import load_pretrained
-from avoid_ext.scorers.joint.recognition import BACKBONE_KINDS
 
 Scorer = Callable[[list[Image.Image]], dict[str, np.ndarray]]
 DINOV2, RESNET = "facebook/dinov2-small", "microsoft/resnet-50"
@@ -43,14 +42,13 @@ def ours(backbone: str | None, precision: str, images: list[Image.Image]) -> Sco
     assert detector.precision == precision, "this processor has no bfloat16"
     if backbone is None:
         return lambda new: {"": detector.score_samples(new)}
-    joint = detector.scorer()
+    primary = detector.scorer().fusion.total
 
     def score(new):
-        """Through `explain`, maps and all, so that one pass of the backbone gives both scores."""
-        surprises = detector.explain(new).surprises
-        kinds = torch.from_numpy(np.stack(list(surprises.values()), axis=1))
-        alone = -joint.recognition.blend(kinds[:, -len(BACKBONE_KINDS) :])
-        return {"": joint.combine(kinds).numpy(), ", backbone alone": alone.numpy()}
+        """Through `detect`, maps and all, so that one pass of the backbone gives both scores."""
+        found = detector.detect(new)
+        alone = -primary(torch.from_numpy(found.findings.surprises))
+        return {"": found.scores, ", backbone alone": alone.numpy()}
 
     return score
 

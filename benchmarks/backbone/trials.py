@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from avoid_ext.data import read_training
-from avoid_ext.files import write_atomically
+from avoid_ext.runtime.files import write_atomically
 
 from ..quality.experiments import MAIN
 from ..timing import in_turns

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from avoid_ext.methods import COMPRESSORS
+from avoid_ext.runtime.options import COMPRESSORS
 from avoid_ext.scorers.compression import file_bits
 from avoid_ext.training import calibrate_dec
 

@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from avoid_ext.models import VAE, encode, log_likelihood, sample, standard_kl
 from avoid_ext.models.linear import Linear
-from avoid_kernels.twins import gaussian_kl
+from avoid_kernels.reference import gaussian_kl
 
 STEPS, WIDTH = 10, 256
 SIGNAL = torch.cos(torch.arange(STEPS) * (math.pi / 2 / STEPS))[:, None, None] ** 2  # z_1's, in z_t

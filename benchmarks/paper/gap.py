@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.distributions import Normal
 
 from avoid_ext.models import encode, sample
-from avoid_ext.scorers.base import in_chunks
+from avoid_ext.runtime.chunks import in_chunks
 from avoid_ext.training import negative_elbo
 
 from ..results import Results, auroc, markdown

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from avoid_ext import Detector
+from avoid_ext.calibration.splits import LARGEST_PART
 from avoid_ext.data import read_training
-from avoid_ext.team import ALONE
-from avoid_ext.tensor_file import read_tensors, write_tensors
+from avoid_ext.formats.tensor_file import read_tensors, write_tensors
+from avoid_ext.runtime.process_group import SINGLE_PROCESS
 from avoid_ext.training import Budget, Subset
 from avoid_ext.training.loop import steps_per_epoch
-from avoid_ext.training.splits import LARGEST_PART
 
 from ..quality.experiments import MAIN
 from ..quality.runs import model_file, read_test_sets
@@ -79,7 +79,7 @@ class Pair:
     @property
     def budget(self) -> Budget:
         """The detector's."""
-        return Budget(self.epochs * steps_per_epoch(len(self.splits[0]), ALONE))
+        return Budget(self.epochs * steps_per_epoch(len(self.splits[0]), SINGLE_PROCESS))
 
     def path(self, label: str, suffix: str, seed: int = 0) -> Path:
         return self.output / f"{file_stem(f'{self.name} {label}', seed)}{suffix}"

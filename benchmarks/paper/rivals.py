@@ -19,10 +19,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import OneClassSVM
 from torch import Tensor
 
-from avoid_ext.files import write_atomically
 from avoid_ext.models import VAE, encode, standard_kl
+from avoid_ext.runtime.chunks import in_chunks
+from avoid_ext.runtime.files import write_atomically
 from avoid_ext.scorers import IWAE
-from avoid_ext.scorers.base import in_chunks
 from avoid_ext.scorers.compression import file_bits
 from avoid_ext.training import Subset, negative_elbo, train_vae
 

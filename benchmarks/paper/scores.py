@@ -8,7 +8,7 @@ from torch import Tensor
 from avoid_ext import Detector
 from avoid_ext.data import read_images
 from avoid_ext.faults import FAULTS, apply_fault
-from avoid_ext.metrics import mean_and_spread
+from avoid_ext.report.metrics import mean_and_deviation
 
 from ..quality.experiments import CIFAR, SEEDS, SVHN
 from ..quality.runs import FAULT_IMAGES
@@ -30,7 +30,7 @@ def by_method(detector: Detector, sets: dict[str, Tensor]) -> Results:
 def cells(seeds: list[Results], outliers: str, quoted: tuple) -> list[str]:
     """One for each method."""
     return [
-        beside(mean_and_spread([auroc(run, outliers, method) for run in seeds]), theirs)
+        beside(mean_and_deviation([auroc(run, outliers, method) for run in seeds]), theirs)
         for method, theirs in zip(METHODS, quoted, strict=True)
     ]
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from avoid_ext.models import VAE, encode
+from avoid_ext.runtime.chunks import in_chunks
 from avoid_ext.scorers import Scorer
-from avoid_ext.scorers.base import in_chunks
 from avoid_ext.training import Budget, Loop, Subset, calibrate_dec
 from avoid_ext.training.plan import PRIOR_STEPS
 from avoid_ext.training.prior import LEARNING_RATE as PRIOR_LEARNING_RATE

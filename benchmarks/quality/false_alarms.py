@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from avoid_ext import Detector
-from avoid_ext.conformal import Calibration
+from avoid_ext.calibration.conformal import Calibration
 from avoid_ext.data import read_training
 
 from ..results import Results, cached, markdown

@@ -4,13 +4,14 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from avoid_ext import Detector
 from avoid_ext.data import Preprocessing, read_images, read_training
-from avoid_ext.devices import has_bfloat16
 from avoid_ext.faults import apply_fault, faults_for
-from avoid_ext.methods import DEFAULT_ALPHA
+from avoid_ext.runtime.devices import has_bfloat16
+from avoid_ext.runtime.options import DEFAULT_ALPHA
 
 from ..results import Results, cached, file_stem
 from .experiments import EXPERIMENTS, Experiment
@@ -42,7 +43,7 @@ def read_test_sets(experiment: Experiment, data: Path, shape: Preprocessing) -> 
 
 
 def results(name: str, data: Path, output: Path, seed: int) -> Results:
-    """By each method, and each kind of `joint`'s "evidence"."""
+    """By each method, and the "terms" that each kind of evidence adds to `joint`."""
     path = output / f"{file_stem(name, seed)}.npz"
     return cached(path, partial(_score, name, data, output, seed))
 
@@ -57,9 +58,12 @@ def _score(name: str, data: Path, output: Path, seed: int) -> Results:
         if has_bfloat16(detector.device):
             reduced = Detector.load(model, precision="bfloat16")
     found: Results = {}
+    fusion = detector.scorer().fusion.cpu()
     for key, images in sets.items():
         found[key] = {method: detector.score_samples(images, method) for method in METHODS}
-        found[key]["evidence"] = np.stack(list(detector.explain(images).surprises.values()), 1)
+        surprises = torch.from_numpy(detector.detect(images).findings.surprises)
+        alone = [fusion(surprises * kept) for kept in torch.eye(surprises.shape[1])]
+        found[key]["terms"] = torch.stack(alone, 1).numpy()
         for method in REDUCED_METHODS if reduced else ():
             found[key][f"{method} bfloat16"] = reduced.score_samples(images, method)
     for method in REDUCED_METHODS:

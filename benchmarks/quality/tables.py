@@ -4,16 +4,15 @@ from collections.abc import Collection
 from itertools import product
 
 import numpy as np
-import torch
 
 from avoid_ext.faults import FAULTS
-from avoid_ext.metrics import mean_and_spread, measure
-from avoid_ext.scorers.joint import KINDS, combine
+from avoid_ext.report.metrics import mean_and_deviation, measure
 
 from ..results import Results, auroc, markdown
 from .experiments import MAIN, STRESS
 from .runs import REDUCED_METHODS
 
+KINDS = ("texture", "tone", "outline", "content", "spot")
 WITHOUT_VAE = ("texture", "outline")
 
 Runs = dict[str, list[Results]]  # an experiment -> its results for each seed
@@ -25,8 +24,7 @@ def by_seed(seeds: list[Results], outliers: str, score: str | Collection[str]) -
         return [auroc(run, outliers, score) for run in seeds]
 
     def scores(run: Results, name: str) -> np.ndarray:
-        mask = np.isin(KINDS, list(score))
-        return combine(torch.from_numpy(run[name]["evidence"] * mask)).numpy()
+        return run[name]["terms"] @ np.isin(KINDS, list(score))
 
     return [measure(scores(run, "normal"), scores(run, outliers)).auroc for run in seeds]
 
@@ -35,7 +33,7 @@ def pairs(runs: Runs) -> str:
     columns = {"`joint`": "joint", "No VAE": WITHOUT_VAE, "`avoid`": "avoid"}
     rows = [
         [name, outliers]
-        + [mean_and_spread(by_seed(seeds, outliers, score)) for score in columns.values()]
+        + [mean_and_deviation(by_seed(seeds, outliers, score)) for score in columns.values()]
         for name, seeds in runs.items()
         for outliers in MAIN[name].outliers
     ]
@@ -46,7 +44,7 @@ def faults(runs: Runs) -> str:
     rows = [
         [fault]
         + [
-            mean_and_spread(by_seed(seeds, fault, "joint")) if fault in seeds[0] else ""
+            mean_and_deviation(by_seed(seeds, fault, "joint")) if fault in seeds[0] else ""
             for seeds in runs.values()
         ]
         for fault in FAULTS

@@ -1,6 +1,6 @@
-"""The native kernels of avoid_ext as torch ops, each with a plain-torch twin in `twins`."""
+"""The native kernels of avoid_ext as torch ops, and their implementations in `reference`."""
 
-from . import library, twins
+from . import library, reference, twins
 from .image_statistics import image_statistics, statistics_sizes
 from .lstm_prior_kl import lstm_prior_kl
 from .mixture_log_prob import mixture_log_prob
@@ -12,6 +12,7 @@ __all__ = [
     "lstm_prior_kl",
     "mixture_log_prob",
     "rank_search",
+    "reference",
     "singular_values",
     "statistics_sizes",
     "twins",

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import twins
+from . import reference
 
 
 def lstm_prior_kl(z: Tensor, mean: Tensor, logvar: Tensor, weights: Sequence[Tensor]) -> Tensor:
@@ -40,7 +40,7 @@ def _save_inputs(
 
 def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
     z, mean, logvar, *weights = ctx.saved_tensors
-    pull_back = torch.func.vjp(twins.lstm_prior_kl, z, mean, logvar, weights)[1]
+    pull_back = torch.func.vjp(reference.lstm_prior_kl, z, mean, logvar, weights)[1]
     gradients: tuple[Tensor, Tensor, Tensor, list[Tensor]] = pull_back(upstream)
     return gradients
 

@@ -48,7 +48,7 @@ def _backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
 
 def _refuse_second_derivative(ctx: Any, upstream: Tensor) -> None:
     raise NotImplementedError(
-        "mixture_log_prob has no second derivative; avoid_kernels.twins.mixture_log_prob has"
+        "mixture_log_prob has no second derivative; avoid_kernels.reference.mixture_log_prob has"
     )
 
 

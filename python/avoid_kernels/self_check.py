@@ -1,4 +1,4 @@
-"""Checks each kernel on a device against its float64 twin, on a tiny input."""
+"""Checks each kernel on a device against its reference in float64, on a tiny input."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import twins
+from . import reference
 from .image_statistics import image_statistics
 from .lstm_prior_kl import lstm_prior_kl
 from .mixture_log_prob import mixture_log_prob
@@ -28,30 +28,30 @@ TOLERANCE = 1e-4  # of the largest expected value
 
 
 def check_kernels(device: torch.device) -> dict[str, bool]:
-    """Whether each kernel agrees with its twin."""
+    """Whether each kernel agrees with its reference implementation."""
     generator = torch.Generator().manual_seed(0)
     images = torch.randint(256, (3, 3, 9, 13), generator=generator, dtype=torch.uint8)
     params = torch.randn(3, 9, 13, 20, generator=generator).permute(0, 3, 1, 2)
     latents = [*torch.randn(3, 3, 11, generator=generator)]
     weights = [0.2 * torch.randn(shape, generator=generator) for shape in PRIOR_SHAPES]
     cases = {
-        "mixture_log_prob": (mixture_log_prob, twins.mixture_log_prob, [params, images]),
+        "mixture_log_prob": (mixture_log_prob, reference.mixture_log_prob, [params, images]),
         "mixture_log_prob, backward": (
             _gradient_of(mixture_log_prob),
-            _gradient_of(twins.mixture_log_prob),
+            _gradient_of(reference.mixture_log_prob),
             [params, images],
         ),
-        "singular_values": (singular_values, twins.singular_values, [images]),
-        "rank_search": (rank_search, twins.rank_search, [images, 20.0]),
-        "lstm_prior_kl": (lstm_prior_kl, twins.lstm_prior_kl, [*latents, weights]),
-        "image_statistics": (image_statistics, twins.image_statistics, [images]),
+        "singular_values": (singular_values, reference.singular_values, [images]),
+        "rank_search": (rank_search, reference.rank_search, [images, 20.0]),
+        "lstm_prior_kl": (lstm_prior_kl, reference.lstm_prior_kl, [*latents, weights]),
+        "image_statistics": (image_statistics, reference.image_statistics, [images]),
     }
     return {name: _agrees(*case, device) for name, case in cases.items()}
 
 
-def _agrees(kernel: Any, twin: Any, arguments: Any, device: torch.device) -> bool:
+def _agrees(kernel: Any, definition: Any, arguments: Any, device: torch.device) -> bool:
     found = kernel(*_convert(arguments, lambda tensor: tensor.to(device))).cpu()
-    wanted = twin(*_convert(arguments, lambda x: x.double() if x.is_floating_point() else x))
+    wanted = definition(*_convert(arguments, lambda x: x.double() if x.is_floating_point() else x))
     return bool((found - wanted).abs().max() <= TOLERANCE * wanted.abs().max())
 
 

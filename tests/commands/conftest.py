@@ -6,7 +6,7 @@ import sys
 import pytest
 from PIL import Image
 
-from avoid_ext.command import run
+from avoid_ext.cli.command import run
 
 
 @pytest.fixture

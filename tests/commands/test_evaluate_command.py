@@ -9,9 +9,9 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 
-from avoid_ext import evaluate
-from avoid_ext.methods import METHODS
-from avoid_ext.metrics import measure
+from avoid_ext.cli import evaluate
+from avoid_ext.report.metrics import measure
+from avoid_ext.runtime.options import METHODS
 from avoid_kernels import library, self_check
 
 
@@ -50,7 +50,7 @@ def test_a_saved_model_on_given_outliers(command, detector, model_file, normal, 
     assert (tmp_path / "out.html").read_text().count('class="chart"') == 3 + 2
 
 
-def test_seeds_give_the_mean_and_spread_of_single_runs(
+def test_seeds_give_the_mean_and_deviation_of_single_runs(
     command, clothes, normal, tmp_path, monkeypatch
 ):
     np.save(tmp_path / "train.npy", clothes[0][:120])

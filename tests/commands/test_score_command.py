@@ -10,8 +10,10 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from avoid_ext.conformal import Calibration
+from avoid_ext.calibration.conformal import Calibration
+from avoid_ext.calibration.thresholds import decide
 from avoid_ext.data import Batch
+from avoid_ext.detection.detections import Detections
 from avoid_ext.faults import apply_fault
 from avoid_ext.report.tally import Tally
 
@@ -94,13 +96,20 @@ def test_a_drifted_set_is_explained(command, model_file, clothes, tmp_path):
     assert "smoother than normal" in (tmp_path / "r.html").read_text()
 
 
-def test_a_long_normal_stream_is_not_drift(clothes):
+def tally_of(calibration, scores):
+    verdicts = vars(decide(calibration, "joint", scores, 0.05))
+    rest = {"names": [], "sizes": [], "_kinds": [], "_findings": None}
+    found = Detections(**verdicts, method="joint", calibration=calibration, **rest)
+    tally = Tally(found)
+    tally.add(Batch(None, [], {}, []), found)
+    return tally
+
+
+def test_a_long_normal_stream_is_not_drift():
     random, p_values = np.random.default_rng(0), []
-    batch = Batch(clothes[0][:1].expand(20_000, -1, -1, -1), [""] * 20_000, {})
     for shift in [0] * 100 + [0.5]:
-        tally = Tally(Calibration({"joint": np.sort(random.normal(size=200))}, 200), "joint", 0.05)
-        tally.add(batch, random.normal(shift, size=20_000))
-        p_values.append(tally.drift_p_value())
+        calibration = Calibration({"joint": np.sort(random.normal(size=200))}, 200)
+        p_values.append(tally_of(calibration, random.normal(shift, size=20_000)).drift_p_value())
     assert np.mean(np.array(p_values[:100]) < 0.05) < 0.12
     assert p_values[100] < 1e-3
 
@@ -150,9 +159,8 @@ def test_memory_does_not_grow_with_the_stream(command, quick, clothes, tmp_path)
     assert peaks[2] - peaks[1] < 35_000 * (64 + 8)  # the mapped file's pixels, and no row
 
 
-def test_drift_is_not_denied_when_it_cannot_be_tested(clothes):
-    tally = Tally(Calibration({"joint": np.arange(100.0)}, groups=2), "joint", 0.05)
-    tally.add(Batch(clothes[1], [""] * 1000, {}), np.full(1000, -5.0))
+def test_drift_is_not_denied_when_it_cannot_be_tested():
+    tally = tally_of(Calibration({"joint": np.arange(100.0)}, groups=2), np.full(1000, -5.0))
     assert "too few" in tally.lines()[1]
 
 

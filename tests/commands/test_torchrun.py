@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from avoid_ext import Detector
-from avoid_ext.data import Preprocessing, Share, read_batches
-from avoid_ext.metrics import measure
+from avoid_ext.data import Preprocessing, Shard, read_batches
+from avoid_ext.report.metrics import measure
 
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
@@ -70,14 +70,14 @@ def test_ranks_split_each_epoch_and_agree_on_when_to_stop(tmp_path):
     assert first["weight"] == second["weight"] < 0
 
 
-@pytest.mark.parametrize("shares", [2, 3, 7])
-def test_shares_are_the_batches_in_turn(clothes, shares):
+@pytest.mark.parametrize("shards", [2, 3, 7])
+def test_shards_are_the_batches_in_turn(clothes, shards):
     shape, images = Preprocessing(1, 28, 28), clothes[1][:23]
     for source in (images, [images[:2], *images[2:7], images[7:]], images.float() / 255):
         whole = list(read_batches(source, shape, batch_size=4))
-        for own in range(shares):
-            share = read_batches(source, shape, batch_size=4, share=Share(own, shares))
-            for found, want in zip(share, whole[own::shares], strict=True):
+        for own in range(shards):
+            shard = read_batches(source, shape, batch_size=4, shard=Shard(own, shards))
+            for found, want in zip(shard, whole[own::shards], strict=True):
                 assert list(found.names) == list(want.names)
                 assert torch.equal(found.pixels, want.pixels)
 

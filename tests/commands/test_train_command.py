@@ -46,7 +46,9 @@ def test_groups_from_a_file_as_a_spreadsheet_saves_it(command, data, tmp_path):
 def test_faults_are_found_before_training(
     command, data, clothes, save_images, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("avoid_ext.training.fit.train_vae", lambda *_, **__: pytest.fail("trained"))
+    monkeypatch.setattr(
+        "avoid_ext.training.vae_stage.train_vae", lambda *_, **__: pytest.fail("trained")
+    )
     folder = save_images(tmp_path / "normal", clothes[0][:120])
     (folder / "phone.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
     (folder / "torn.png").write_bytes((folder / "0000.png").read_bytes()[:90])

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 import torch
-from stand_in_build import LIBRARY_VARIABLE, StandIn, build
+from emulator_build import LIBRARY_VARIABLE, Emulator, build
 
 
 @pytest.fixture(scope="session")
@@ -15,17 +15,17 @@ def compiler():
 
 
 @pytest.fixture(scope="session")
-def stand_in(compiler, tmp_path_factory):
-    return StandIn(os.environ.get(LIBRARY_VARIABLE) or build(tmp_path_factory.mktemp("stand_in")))
+def emulator(compiler, tmp_path_factory):
+    return Emulator(os.environ.get(LIBRARY_VARIABLE) or build(tmp_path_factory.mktemp("emulator")))
 
 
 @pytest.fixture
-def kernels(stand_in):
+def kernels(emulator):
     """In deterministic mode torch fills new tensors with NaN, which shows unwritten outputs."""
     torch.manual_seed(0)
     before = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode("error")
-    yield stand_in
+    yield emulator
     torch.set_deterministic_debug_mode(before)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from stand_in_build import FLAGS, SOURCES, run, run_each
+from emulator_build import FLAGS, SOURCES, run, run_each
 
 from avoid_kernels import library
 

@@ -8,7 +8,7 @@ def check(kernels, *arguments):
     assert_kl(kernels.lstm_prior_kl(*arguments), arguments)
 
 
-# The stand-in has two multiprocessors and grids of three blocks. So 2 samples are the most that go
+# The emulator has two multiprocessors and grids of three blocks. So 2 samples are the most that go
 # alone, 64 fill two blocks, and 97 send one block round again.
 @pytest.mark.parametrize(
     ("batch", "steps"),

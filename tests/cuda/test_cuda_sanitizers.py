@@ -1,11 +1,11 @@
-"""Repeats the stand-in's tests in a process that has a sanitizer's runtime loaded."""
+"""Repeats the emulator's tests in a process that has a sanitizer's runtime loaded."""
 
 import os
 import sys
 from pathlib import Path
 
 import pytest
-from stand_in_build import LIBRARY_VARIABLE, SOURCES, build, run
+from emulator_build import LIBRARY_VARIABLE, SOURCES, build, run
 
 HERE = Path(__file__).parent
 

@@ -1,19 +1,19 @@
 import pytest
 import torch
 
-from avoid_kernels import twins
+from avoid_kernels import reference
 from image_cases import assert_ranks, assert_singular_values, pictures
 
-# The stand-in is slow on large matrices, so those get only full rank and the largest norms.
+# The emulator is slow on large matrices, so those get only full rank and the largest norms.
 HARDEST = ["noise", "nearly white", "all 255"]
 
 
 def check(kernels, images):
-    want, values = twins.singular_values(images), kernels.singular_values(images)
+    want, values = reference.singular_values(images), kernels.singular_values(images)
     assert_singular_values(values, want)
     # What the promise about ranks rests on, at every tolerance at once.
     pixels = images[0, 0].numel()
-    errors = twins.rank_errors(values.double(), pixels) - twins.rank_errors(want, pixels)
+    errors = reference.rank_errors(values.double(), pixels) - reference.rank_errors(want, pixels)
     assert errors.abs().max() <= 0.001
 
 
@@ -42,7 +42,7 @@ def test_colour_differences(kernels):
 @pytest.mark.parametrize("tolerance", [0, 0.5, 20, 1e9])
 def test_ranks_of_more_images_than_threads(kernels, tolerance):
     images = pictures(3, 4, 2).repeat(9, 1, 1, 1)
-    errors = twins.rank_errors(twins.singular_values(images), 12)
+    errors = reference.rank_errors(reference.singular_values(images), 12)
     assert_ranks(kernels.rank_search(images, tolerance), errors, tolerance)
 
 

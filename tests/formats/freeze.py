@@ -1,7 +1,7 @@
 """Keeps tiny models of a new file format, with their answers, in a folder named after it.
 
 Run it once for each format, from `tests`: `python -m formats.freeze`. Never rewrite such a folder.
-The models and their images are chosen to bring out the constants that a file does not record.
+The models and their images are chosen to bring out every constant that decides a score.
 """
 
 from pathlib import Path
@@ -12,10 +12,10 @@ from torch.nn.functional import interpolate
 
 from avoid_ext import Detector, example
 from avoid_ext.data import read_images
-from avoid_ext.methods import METHODS
+from avoid_ext.formats.tensor_file import FORMAT_VERSION
 from avoid_ext.models import VAE, Architecture
+from avoid_ext.runtime.options import METHODS
 from avoid_ext.scorers.compression import file_bits
-from avoid_ext.tensor_file import FORMAT_VERSION, read_tensors, write_tensors
 
 FOLDER = Path(__file__).parent
 TINY = {"latent": 4, "widths": (4, 4), "components": 2}
@@ -48,10 +48,6 @@ def freeze(stem, train, new, epochs, **options):
         pixels = read_images(new, detector.preprocessing)
         kept["bits"] = file_bits(pixels, detector.compressor)
     np.savez_compressed(stem.with_suffix(".npz"), **kept)
-    if detector.backbone:  # in place of this checkout's path
-        tensors, settings = read_tensors(path, "model")
-        settings["backbone"]["source"] = stem.name
-        write_tensors(path, "model", tensors, settings)
 
 
 def in_colour(images, size):

@@ -3,7 +3,7 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
-from avoid_kernels import lstm_prior_kl, twins
+from avoid_kernels import lstm_prior_kl, reference
 from prior_cases import assert_kl, convert, make, network
 
 
@@ -20,7 +20,7 @@ def test_the_twin_is_an_lstm_and_torchs_own_kl():
         Normal(mean, (logvar / 2).exp()), Normal(prior_mean, (prior_logvar / 2).exp())
     )
     weights = [*lstm.parameters(), *head.parameters()]
-    assert_close(twins.lstm_prior_kl(z, mean, logvar, weights), want.sum(1))
+    assert_close(reference.lstm_prior_kl(z, mean, logvar, weights), want.sum(1))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_gradient_matches_finite_differences(device):
         for step in (1e-7, -1e-7):
             moved = [x.detach().cpu().double() for x in leaves]
             moved[index] += step * direction
-            totals.append(twins.lstm_prior_kl(*moved[:3], moved[3:]).sum())
+            totals.append(reference.lstm_prior_kl(*moved[:3], moved[3:]).sum())
         slope = (totals[0] - totals[1]) / 2e-7
         assert_close((gradient.cpu() * direction).sum(), slope, rtol=1e-3, atol=1e-3)
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from avoid_kernels import mixture_log_prob, twins
+from avoid_kernels import mixture_log_prob, reference
 from mixture_cases import (
     CUTS,
     DTYPES,
@@ -49,7 +49,7 @@ def test_the_twin_is_the_difference_of_two_sigmoids():
     inner_edges = (torch.arange(255).double() + 0.5) / 127.5 - 1
     cdf = torch.sigmoid((inner_edges - params[0, 1, 0]) / params[0, 2, 0].exp())
     masses = torch.diff(cdf, prepend=cdf.new_zeros(1), append=cdf.new_ones(1))
-    assert_close(twins.mixture_log_prob(params, levels).exp(), masses)
+    assert_close(reference.mixture_log_prob(params, levels).exp(), masses)
 
 
 def test_channels_are_in_pixelcnn_order(device):

@@ -3,15 +3,15 @@ import random
 import pytest
 import torch
 
-from avoid_kernels import rank_search, singular_values, twins
+from avoid_kernels import rank_search, reference, singular_values
 from image_cases import assert_ranks, assert_singular_values, pictures
 
 
 def check(images, device):
-    want = twins.singular_values(images)
+    want = reference.singular_values(images)
     assert_singular_values(singular_values(images.to(device)).cpu(), want)
 
-    errors = twins.rank_errors(want, images[0, 0].numel())
+    errors = reference.rank_errors(want, images[0, 0].numel())
     # Just outside the promised margin of real errors, as well as round numbers.
     close = errors[:5, errors.shape[1] // 2]
     for tolerance in [0, 0.0011, 0.5, 4, 30, 1e9, *(close + 0.0011), *(close - 0.0011).abs()]:
@@ -38,7 +38,7 @@ def test_colour_differences(device):
 
 def test_whole_int16_range(device):
     images = torch.randint(-(2**15), 2**15, (2, 1, 40, 50)).short()
-    want = twins.singular_values(images)
+    want = reference.singular_values(images)
     assert (singular_values(images.to(device)).cpu() - want).abs().max() <= 1e-5 * want.max()
 
 
@@ -51,7 +51,7 @@ def test_rank_is_that_of_the_truncated_reconstruction(device):
     ):
         for margin, rank in [(0.01, 7), (-0.01, 8)]:
             assert rank_search(image[None].to(device), float(error + margin)) == rank
-            assert twins.rank_search(image[None], float(error + margin)) == rank
+            assert reference.rank_search(image[None], float(error + margin)) == rank
 
 
 def test_sliced_tensors(device):

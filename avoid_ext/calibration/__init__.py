@@ -1,0 +1,1 @@
+"""What the false-alarm rate rests on: duplicates, splits, conformal p-values and thresholds."""

@@ -1,0 +1,71 @@
+"""Split-conformal decisions: where a score ranks among those of unseen normal images."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Scores = NDArray[np.float32]
+MAP_PEAK = "map peak"
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The scores of n normal images that were used for nothing else.
+
+    Attributes:
+        scores: ascending, for each method, for each kind of evidence (minus its surprise), and
+            for MAP_PEAK (minus the highest value of the map).
+        groups: how many of the images are independent of one another.
+    """
+
+    scores: Mapping[str, Scores]
+    groups: int
+
+    def __len__(self) -> int:
+        return len(self.scores["joint"])
+
+    @property
+    def smallest_alpha(self) -> float:
+        return 1 / (len(self) + 1)
+
+    def p_values(self, name: str, scores: Scores) -> NDArray[np.float64]:
+        """(1 + normal scores at or below the score) / (n + 1).
+
+        On normal images P(p <= alpha) is floor(alpha (n + 1)) / (n + 1), or less if scores tie.
+        """
+        return (1 + np.searchsorted(self.scores[name], scores, side="right")) / (len(self) + 1)
+
+    def rank(self, alpha: float) -> int:
+        """floor(alpha (n + 1)). Refuses an alpha at which nothing could ever be flagged."""
+        if not 0 < alpha < 1:
+            raise ValueError(f"alpha must lie between 0 and 1, got {alpha}")
+        if alpha < self.smallest_alpha:
+            raise ValueError(
+                f"alpha={alpha:g} needs at least {math.ceil(1 / alpha) - 1} calibration images, "
+                f"and this detector has {len(self)}, enough for alpha >= 1/{len(self) + 1}; "
+                "fit with calibration= (--calibration), or call calibrate(images, refit=False)"
+            )
+        return int(np.count_nonzero(np.arange(1, len(self) + 1) / (len(self) + 1) <= alpha))
+
+    def threshold(self, method: str, alpha: float) -> float:
+        """Scores below this are flagged."""
+        return float(self.scores[method][self.rank(alpha) - 1])
+
+    def false_alarm_rate(self, alpha: float) -> float:
+        """The share of normal images flagged, on average over calibration sets."""
+        return self.rank(alpha) / (len(self) + 1)
+
+    def false_alarm_range(self, alpha: float) -> tuple[float, float]:
+        """Where that share falls for nine calibration sets in ten.
+
+        For independent images it is Beta(k, n + 1 - k), with k = floor(alpha (n + 1)). Images of
+        one group are not independent, so the variance is that of one image from each group.
+        """
+        from scipy.special import betaincinv
+
+        mean, weight = self.false_alarm_rate(alpha), self.groups + 1
+        low, high = betaincinv(mean * weight, (1 - mean) * weight, [0.05, 0.95])
+        return float(low), float(high)

@@ -1,0 +1,1 @@
+"""The commands. No module here imports torch until its arguments are parsed."""

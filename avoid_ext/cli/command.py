@@ -1,0 +1,185 @@
+"""What the commands share: their flags, and one line for a mistake in place of a traceback.
+
+Nothing here imports torch until a command has parsed its arguments.
+"""
+
+import argparse
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, NoReturn
+
+from ..report.text import printable
+from ..runtime.options import COMPRESSORS, DEFAULT_ALPHA, METHODS, PRECISIONS
+
+if TYPE_CHECKING:
+    from ..data import Images
+    from ..detector import Detector
+
+DATA_HELP = "a folder, an image, an .npy, .npz or IDX file, or a torchvision data set's name"
+FIT_FLAGS = (
+    "minutes",
+    "epochs",
+    "calibration",
+    "groups",
+    "size",
+    "n_id",
+    "compressor",
+    "deduplicate",
+    "seed",
+    "evidence",
+    "methods",
+)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, command: str, description: str | None) -> None:
+        super().__init__(f"python -m avoid_ext.{command}", description=description)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {printable(message)} (see --help)\n")
+
+    def add_running_flags(self) -> None:
+        self.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+        self.add_argument(
+            "--precision",
+            choices=PRECISIONS,
+            help="of the networks (default: float32, or what a saved model was calibrated in)",
+        )
+        self.add_argument(
+            "--backbone",
+            metavar="NAME|FOLDER",
+            help="a pretrained network to fit with, such as facebook/dinov2-small; "
+            "for a saved model, where its backbone is now",
+        )
+
+    def add_decision_flags(self) -> None:
+        self.add_argument(
+            "--alpha",
+            type=float,
+            default=DEFAULT_ALPHA,
+            help="the share of normal images that may be flagged (default: %(default)s)",
+        )
+        self.add_argument("--report", type=Path, metavar="FILE.html", help="write a report")
+
+    def add_fit_flags(self) -> None:
+        add = self.add_argument_group("fitting").add_argument
+        add("--minutes", type=float, help="the most time for a whole fit (default: 10)")
+        add("--epochs", type=int, help="passes over the images; makes the fit repeatable")
+        add("--calibration", metavar="DATA", help="other normal images to calibrate on")
+        add(
+            "--groups",
+            metavar="folders|FILE",
+            help="images to keep together: those of one folder, or a label a line in FILE",
+        )
+        add("--size", type=_size, metavar="N|HxW", help="the model's size (default: at most 64)")
+        add("--n-id", "--n_id", type=int, help="DEC's reference rank (default: 5/8 of a side)")
+        add("--compressor", choices=COMPRESSORS, help="DEC's measure of complexity (default: svd)")
+        add(
+            "--deduplicate",
+            action=argparse.BooleanOptionalAction,
+            default=True,
+            help="keep near-copies on one side of every split (default: yes)",
+        )
+        add(
+            "--evidence", nargs="+", metavar="KIND", help="what joint uses (default: all that suit)"
+        )
+        add("--methods", nargs="+", choices=METHODS, help="the scores to fit (default: all)")
+        add("--seed", type=int, default=0, help="default: %(default)s")
+
+
+def _size(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"(\d+)(?:[x,](\d+))?", text)):
+        raise argparse.ArgumentTypeError(f"expected a size such as 64 or 48x64, got {text!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def fit(
+    options: argparse.Namespace,
+    data: "Images",
+    checkpoint: Path | None = None,
+    *,
+    distributed: bool = False,
+) -> "Detector":
+    """Fits as the flags of `add_fit_flags` say. A string may name a torchvision data set."""
+    from ..calibration.grouping import Groups
+    from ..data import named_or_path
+    from ..detector import Detector
+
+    if options.epochs == 0:
+        raise ValueError("--epochs must be 1 or more")
+    groups: Groups = None
+    if options.groups == "folders":
+        groups = os.path.dirname
+    elif options.groups:
+        lines = Path(options.groups).read_text(encoding="utf-8-sig").splitlines()
+        groups = [line.strip() for line in lines if line.strip()]
+    detector = Detector(
+        size=options.size,
+        seed=options.seed,
+        device=options.device,
+        precision=options.precision or "float32",
+        n_id=options.n_id,
+        compressor=options.compressor or "svd",
+        backbone=options.backbone,
+        deduplicate=options.deduplicate,
+        evidence=options.evidence,
+        methods=options.methods,
+    )
+    return detector.fit(
+        named_or_path(data, train=True) if isinstance(data, str) else data,
+        minutes=options.minutes,
+        epochs=options.epochs,
+        calibration=options.calibration and named_or_path(options.calibration, train=False),
+        groups=groups,
+        checkpoint=checkpoint,
+        distributed=distributed,
+    )
+
+
+def load(options: argparse.Namespace) -> "Detector":
+    from ..detector import Detector
+
+    return Detector.load(
+        options.model, device=options.device, precision=options.precision, backbone=options.backbone
+    )
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
+    """Finds out before any work whether each output can be written, and spares the inputs."""
+    taken = [Path(path).resolve() for path in inputs if path]
+    for output in filter(None, outputs):
+        if output.resolve() in taken:
+            raise ValueError(f"cannot write {output}: this command uses that file already")
+        if output.is_dir():
+            raise ValueError(f"cannot write {output}: it is a folder")
+        taken.append(output.resolve())
+        try:
+            if output.is_file():
+                os.close(os.open(output, os.O_WRONLY))
+            if output.is_file() or not output.exists():
+                with TemporaryFile(dir=output.resolve().parent, buffering=0) as probe:
+                    probe.write(b"\0")
+        except OSError as error:
+            raise ValueError(f"cannot write {output}: {error.strerror}") from error
+
+
+def run(main: Callable[[], int]) -> NoReturn:
+    """Exits with `main`'s status, with 2 after an error, or with 130 after Ctrl-C or SIGTERM."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` ends a command quietly
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt as error:
+        _stop("interrupted", error, 130)
+    except (OSError, ValueError, MemoryError, ImportError) as error:
+        _stop(f"error: {error}", error, 2)
+
+
+def _stop(message: str, error: BaseException, status: int) -> NoReturn:
+    print(printable("; ".join([message, *getattr(error, "__notes__", [])])), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,42 @@
+"""Fits a detector to normal images, and saves it."""
+
+from pathlib import Path
+
+from ..report.text import printable
+from .command import DATA_HELP, Parser, check_outputs, fit
+
+
+def main() -> int:
+    parser = Parser("train", __doc__)
+    parser.add_argument("data", metavar="DATA", help=f"normal images: {DATA_HELP}")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="FILE", help="the model"
+    )
+    parser.add_argument("--resume", action="store_true", help="continue from FILE.checkpoint")
+    parser.add_running_flags()
+    parser.add_fit_flags()
+    options = parser.parse_args()
+
+    checkpoint = Path(f"{options.output}.checkpoint")
+    check_outputs([options.output, checkpoint], [options.data, options.calibration, options.groups])
+    if options.resume and not checkpoint.exists():
+        raise ValueError(f"there is no {checkpoint} to resume from")
+    if checkpoint.exists() and not options.resume:
+        raise ValueError(f"{checkpoint} holds an unfinished run; add --resume, or delete it")
+
+    from ..runtime.process_group import launched
+
+    try:
+        with launched(options.device) as (processes, options.device):
+            detector = fit(options, options.data, checkpoint, distributed=processes.size > 1)
+        if not processes.is_rank_zero:
+            return 0
+        detector.save(options.output)
+    except (KeyboardInterrupt, OSError) as error:
+        if checkpoint.exists():
+            error.add_note("repeat the command with --resume to continue")
+        raise
+    checkpoint.unlink(missing_ok=True)
+    for line in [*detector.summary.lines(), f"Saved to {options.output}"]:
+        print(printable(line))
+    return 0

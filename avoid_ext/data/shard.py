@@ -1,0 +1,36 @@
+"""One process's part of an input that several read."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+from .parts import Block, Failure, Part
+
+
+class Shard:
+    """Every `shards`-th batch, from batch number `own`. No other file is decoded."""
+
+    def __init__(self, own: int, shards: int) -> None:
+        self.own, self.shards = own, shards
+        self._listing = hashlib.blake2b()
+
+    def listing(self) -> bytes:
+        """A digest of all that has gone by, equal for processes that were given the same input."""
+        return self._listing.digest()
+
+    def of(self, parts: Iterable[Part], batch_size: int) -> Iterator[Part]:
+        position = 0
+        for part in parts:
+            names = (
+                part.names
+                if isinstance(part, Block)
+                else [part.name if isinstance(part, Failure) else part]
+            )
+            self._listing.update(ascii([len(names), *names[:1]]).encode())
+            for batch in range(
+                position // batch_size, (position + len(names) - 1) // batch_size + 1
+            ):
+                if batch % self.shards == self.own:
+                    first = batch * batch_size - position
+                    cut = slice(max(first, 0), first + batch_size)
+                    yield Block(names[cut], part.values[cut]) if isinstance(part, Block) else part
+            position += len(names)

@@ -1,0 +1,22 @@
+"""Views: an image that has been read, at the size that one feature extractor or scorer needs."""
+
+from torch import Tensor
+from torch.nn import functional
+
+from ..runtime.chunks import in_chunks
+
+Size = tuple[int, int]  # height and width
+
+
+def view(images: Tensor, size: Size | None) -> Tensor:
+    """uint8 [B, C, H, W] resized with antialiasing. A size of None leaves them as they are."""
+    if size is None or images.shape[2:] == size:
+        return images
+    return in_chunks(
+        lambda chunk: (
+            functional.interpolate(chunk.float(), size, mode="bilinear", antialias=True)
+            .round()
+            .byte()
+        ),
+        images,
+    )

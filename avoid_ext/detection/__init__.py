@@ -1,0 +1,1 @@
+"""A fitted model, its one pass over new images, and the answers that come of it."""

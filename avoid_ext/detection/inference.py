@@ -1,0 +1,87 @@
+"""The one pass of a model over new images, from which every answer is made."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ..calibration.conformal import Scores
+from ..data import Batch, Images, read_batches, read_whole
+from ..data.names import join_names
+from ..data.views import Size
+from ..evidence.joint import Explained
+from ..models import VAE
+from ..runtime.chunks import joined
+from ..runtime.cuda_graphs import replayed
+from ..runtime.devices import to_device
+from ..scorers import FileComplexity
+from .model import Model
+
+BATCH_PIXELS = {"cpu": 1 << 20, "cuda": 1 << 22}
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What `joint` found in N images with its K kinds of evidence. See `Explained`."""
+
+    surprises: NDArray[np.float32]  # [N, K]
+    reasons: NDArray[np.int64]  # [N, K]
+    maps: list[NDArray[np.float32]]  # each on its own grid
+
+
+@dataclass(frozen=True)
+class Measurements:
+    names: Sequence[str]
+    sizes: Sequence[Size]
+    scores: Scores
+    findings: Findings | None
+
+
+def measure(
+    model: Model, images: Images | Batch, method: str, *, explain: bool, cuda_graphs: bool = False
+) -> Measurements:
+    """Reads the images once. Without `explain`, it computes nothing but the scores."""
+    scorer = model.scorer(method)
+    # Neither shortcut suits another's network, which may wait for the GPU or keep tensors.
+    vae, backbone = model.networks.vae, model.networks.backbone
+    own = (vae is None or type(vae) is VAE) and backbone is None
+    replays = own and cuda_graphs and model.device.type == "cuda"
+    replays = replays and not isinstance(getattr(scorer, "complexity", None), FileComplexity)
+    names, sizes, scores, explained = [], list[Size](), list[Tensor](), list[Explained]()
+    for batch in _batches(model, images):
+        names.append(batch.readable)
+        sizes += batch.sizes
+        pixels = to_device(batch.pixels, model.device)
+        with torch.inference_mode(own):
+            if explain:
+                explained.append(Explained(*(part.cpu() for part in model.joint.explain(pixels))))
+            if explain and scorer is model.joint:
+                scores.append(explained[-1].scores)
+            else:
+                scores.append(replayed(scorer, pixels) if replays else scorer(pixels))
+    findings = _findings(explained) if explain else None
+    return Measurements(join_names(names), sizes, joined(scores).cpu().numpy(), findings)
+
+
+def _batches(model: Model, images: Images | Batch) -> Iterator[Batch]:
+    """At least one, if only an empty one."""
+    if isinstance(images, Batch):
+        yield images
+        return
+    shape, batch = model.preprocessing, None
+    length = BATCH_PIXELS[model.device.type] // (shape.height * shape.width)
+    for batch in read_batches(images, shape, batch_size=length):
+        yield batch
+    if batch is None:
+        yield read_whole(np.empty(0), shape)
+
+
+def _findings(parts: list[Explained]) -> Findings:
+    return Findings(
+        joined([part.surprises for part in parts]).numpy(),
+        joined([part.reasons for part in parts]).numpy(),
+        [one for part in parts for one in part.maps.numpy()],
+    )

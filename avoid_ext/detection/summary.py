@@ -1,0 +1,71 @@
+"""What a fit did, and what can be expected of its decisions."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`print(detector.summary)` gives it in words.
+
+    Attributes:
+        images: how many were given; `duplicates` of them repeat an earlier one.
+        train, held_out, calibration: the sizes of the splits.
+        calibration_groups: how many independent groups the calibration images form.
+        epochs: the passes over `train` that the VAE made.
+        held_out_elbo: the mean over `held_out`, in nats an image; None without a VAE.
+        smallest_alpha: the lowest that `is_ood` accepts; None without calibration images.
+        false_alarm_range: where the share of normal images flagged at `alpha` falls, in nine fits
+            out of ten.
+        oddest: the names and `joint` scores of the least normal of `examined` images, lowest first.
+            Names may be private, so a model file does not keep them.
+    """
+
+    images: int
+    duplicates: int
+    train: int
+    held_out: int
+    calibration: int
+    epochs: float
+    held_out_elbo: float | None
+    calibration_groups: int = 0
+    alpha: float | None = None
+    smallest_alpha: float | None = None
+    false_alarm_range: tuple[float, float] | None = None
+    examined: int = 0
+    oddest: tuple[tuple[str, float], ...] = ()
+
+    def facts(self) -> list[str]:
+        lines = [
+            f"Fitted to {self.images:,} images, {self.duplicates:,} of them duplicates: "
+            f"{self.train:,} train, {self.held_out:,} are held out "
+            f"and {self.calibration:,} calibrate.",
+        ]
+        if self.held_out_elbo is not None:
+            lines.append(
+                f"The VAE trained for {self.epochs:.1f} epochs, to a held-out ELBO of "
+                f"{self.held_out_elbo:,.1f} nats."
+            )
+        if self.alpha and self.false_alarm_range:
+            low, high = self.false_alarm_range
+            lines.append(
+                f"At alpha={self.alpha:.3g}, expect {low:.1%} to {high:.1%} of normal images to be "
+                f"flagged. The smallest usable alpha is 1/{self.calibration + 1}."
+            )
+            if self.calibration_groups + 1 < 1 / self.alpha - 1e-9:
+                lines.append(
+                    f"The calibration images form only {self.calibration_groups} groups, too few "
+                    "to promise that rate: a new group that differs from them may be flagged whole."
+                )
+        else:
+            lines.append("There are no p-values until it is calibrated on images new to the VAE.")
+        return lines
+
+    def lines(self) -> list[str]:
+        lines = self.facts()
+        if self.oddest:
+            lines.append(f"The least normal of {self.examined:,} examined; check that they belong:")
+            lines += [f"{score:10.1f}  {name}" for name, score in self.oddest]
+        return lines
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())

@@ -1,0 +1,20 @@
+"""Small fitted functions that compare features with those of normal images.
+
+A fit takes [N, F] on the CPU and works in float64. It must survive features that never vary, fewer
+images than features, and a few outliers.
+"""
+
+from .gaussian import GaussianMixture
+from .neighbours import MemoryBank, WhitenedNeighbours
+from .ridge import RidgeRegression
+from .scaling import SMALLEST_SCALE, MapScale, Surprise
+
+__all__ = [
+    "SMALLEST_SCALE",
+    "GaussianMixture",
+    "MapScale",
+    "MemoryBank",
+    "RidgeRegression",
+    "Surprise",
+    "WhitenedNeighbours",
+]

@@ -1,0 +1,85 @@
+"""Fusion: from each kind's anomaly scores to its surprise, and from those to one score."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..models.component import Component
+from .base import Fitted
+from .estimators import Surprise
+
+# A primary kind's outliers lie just beyond the normal images, where any other evidence is noise.
+# What it misses and the others see lies far beyond them, so only that tail is added.
+SUPPORT_WEIGHT, SUPPORT_START = 0.5, 3.0
+
+
+class WeightedSum(Component, type_name="weighted_sum"):
+    """[B, K] -> [B], the sum of weight * x + tail_weight * max(x - tail_start, 0).
+
+    With weights of one and no tails, it is Fisher's sum of log p-values.
+    """
+
+    weights: Tensor  # [K]
+    tail_weights: Tensor  # [K]
+    tail_starts: Tensor  # [K]
+
+    @classmethod
+    def of(cls, fits: Sequence[Fitted], primary: bool) -> Self:
+        """Over the kinds that are primary, or else over the others."""
+        used = torch.tensor([fit.kind.primary == primary for fit in fits])
+        weights = used * torch.tensor([fit.weight for fit in fits])
+        return cls(
+            weights=weights / weights.sum() if primary else weights,
+            tail_weights=used * torch.tensor([fit.tail_weight for fit in fits]),
+            tail_starts=torch.tensor([fit.tail_start for fit in fits]),
+        )
+
+    def forward(self, surprises: Tensor) -> Tensor:
+        tails = (surprises - self.tail_starts).relu_()
+        return torch.addcmul(surprises * self.weights, tails, self.tail_weights).sum(1)
+
+
+class Support(Component, type_name="support"):
+    """[B, K] -> [B], what the kinds that are not primary add: the tail of their sum's surprise."""
+
+    total: WeightedSum
+    surprise: Surprise
+    weight: float = SUPPORT_WEIGHT
+    start: float = SUPPORT_START
+
+    def forward(self, surprises: Tensor) -> Tensor:
+        surprise: Tensor = self.surprise(self.total(surprises)[:, None])[:, 0]
+        return self.weight * (surprise - self.start).relu()
+
+
+class Fusion(Component, type_name="fusion"):
+    """`forward` maps surprises [B, K] to scores [B]: minus their total, in nats."""
+
+    surprise: Surprise
+    owners: Tensor  # int64 [M], the kind that each anomaly score belongs to
+    total: WeightedSum
+    support: Support | None
+
+    @classmethod
+    def fit(cls, fits: Sequence[Fitted], supporting_scores: Tensor | None = None) -> Self:
+        """`supporting_scores` are those of validation images by the kinds that are not primary."""
+        surprise = Surprise.side_by_side([Surprise.fit(x.values, x.smallest_gap) for x in fits])
+        owners = torch.repeat_interleave(torch.tensor([fit.values.shape[1] for fit in fits]))
+        primary, support = any(fit.kind.primary for fit in fits), None
+        if primary and supporting_scores is not None:
+            scale = Surprise.fit(-supporting_scores[:, None])
+            support = Support(total=WeightedSum.of(fits, False), surprise=scale)
+        total = WeightedSum.of(fits, primary)
+        return cls(surprise=surprise, owners=owners, total=total, support=support)
+
+    def surprises(self, values: list[Tensor]) -> Tensor:
+        """Each kind's `Finding.values` -> [B, K], in nats."""
+        columns = self.surprise(torch.cat(values, dim=1))
+        totals: Tensor = columns.new_zeros(columns.shape[0], len(values))
+        return totals.index_add_(1, self.owners, columns)
+
+    def forward(self, surprises: Tensor) -> Tensor:
+        total: Tensor = self.total(surprises)
+        return -total if self.support is None else -(total + self.support(surprises))

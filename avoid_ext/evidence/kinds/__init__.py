@@ -1,0 +1,12 @@
+"""The kinds of evidence, one to a file. To add one, write its file and put it in `KINDS`."""
+
+from ..base import Evidence
+from .content import Content
+from .meaning import Meaning
+from .outline import Outline
+from .patch import Patch
+from .spot import Spot
+from .texture import Texture
+from .tone import Tone
+
+KINDS: list[type[Evidence]] = [Texture, Tone, Outline, Content, Spot, Meaning, Patch]

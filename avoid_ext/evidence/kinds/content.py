@@ -1,0 +1,26 @@
+"""`content`: what the VAE's encoder makes of an image."""
+
+from ...features import Features
+from ..base import Evidence, Finding, Fitted, NormalFeatures
+from ..estimators import RidgeRegression, WhitenedNeighbours
+
+
+class Content(Evidence, type_name="content"):
+    """The log distance from the latent code to the nearest normal ones."""
+
+    name = "content"
+    needs = ("texture", "latent")
+    reasons = ("unfamiliar content",)
+    neighbours: WhitenedNeighbours
+    correction: RidgeRegression
+
+    @classmethod
+    def fit(cls, normal: NormalFeatures) -> Fitted:
+        neighbours, new = WhitenedNeighbours.fit(normal.reference["latent"]), normal.validation
+        distances = neighbours(new["latent"])[:, None]
+        correction, residuals = RidgeRegression.fit(new["texture"], distances)
+        return Fitted(cls(neighbours=neighbours, correction=correction), residuals)
+
+    def forward(self, features: Features, explain: bool) -> Finding:
+        distances = self.neighbours(features["latent"])[:, None]
+        return Finding(self.correction(features["texture"], distances))

@@ -1,0 +1,43 @@
+"""What every feature extractor offers."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from torch import Tensor
+
+from ..data.views import Size, view
+from ..models.component import Component
+from ..runtime.chunks import chunk_length
+
+Features = dict[str, Tensor]  # by name; the first axis counts the images
+
+
+class Extractor(Component):
+    """`forward` maps a view, uint8 [B, C, H, W], to the features that it `provides`.
+
+    Attributes:
+        size: of the view that it needs; None for the images as they were read.
+    """
+
+    provides: ClassVar[tuple[str, ...]]
+    size: Size | None
+
+    def chunk_length(self, images: Tensor) -> int:
+        """How many of these images it is fastest to take at once."""
+        height, width = self.size or images.shape[2:]
+        return chunk_length(images, height * width)
+
+    def most_images(self) -> tuple[int, int] | None:
+        """How many reference and validation images a fit may give it, if it is slow."""
+        return None
+
+
+def extract(extractors: Iterable[Extractor], images: Tensor) -> Features:
+    """Runs each extractor once, and makes each view once."""
+    views: dict[Size | None, Tensor] = {}
+    features: Features = {}
+    for extractor in extractors:
+        if extractor.size not in views:
+            views[extractor.size] = view(images, extractor.size)
+        features.update(extractor(views[extractor.size]))
+    return features

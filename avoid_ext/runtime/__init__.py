@@ -1,0 +1,1 @@
+"""Where and how the code runs: devices, process groups, CUDA graphs, files and progress."""

@@ -1,0 +1,49 @@
+"""Finds the most anomalous of the training images, for the user to check."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from ..calibration.conformal import Scores
+from ..data.subset import Subset
+from ..detection.summary import Summary
+from .joint import JointFit, cached_scores
+
+NAMED = 10
+
+
+def screened(
+    summary: Summary,
+    fit: JointFit,
+    images: Subset,
+    names: Sequence[str],
+    count: int,
+    calibration: tuple[Subset, dict[str, Scores]],
+) -> Summary:
+    """Examines `count` of the images, evenly spread, by the supporting kinds of evidence.
+
+    The primary kinds have most of the images in their memory banks. Where there are no others,
+    the validation images alone are examined.
+    """
+    validation, judge = fit.normal.validation, fit.supporting
+    scores = np.full(len(images), np.nan, np.float32)
+    if judge is None:
+        known = fit.validation_scores()
+        examined = validation.images.indices[: len(known)]
+        scores[examined] = known
+    else:
+        examined = np.linspace(0, len(images) - 1, count).round().astype(np.intp)
+        for cache in (fit.normal.reference, validation):
+            known = cached_scores(judge, cache)
+            scores[cache.images.indices[: len(known)]] = known
+        calibrated, by_name = calibration
+        if len(calibrated) and calibrated.pixels is images.pixels:
+            surprises = torch.from_numpy(np.stack([-by_name[name] for name in judge.names], 1))
+            scores[calibrated.indices] = judge.fusion(surprises.to(images.device)).cpu()
+        if len(rest := examined[np.isnan(scores[examined])]):
+            scores[rest] = images.select(rest).map(judge).cpu()
+    lowest = examined[scores[examined].argsort(kind="stable")[:NAMED]].tolist()
+    oddest = tuple((names[index], float(scores[index])) for index in lowest)
+    return replace(summary, examined=len(examined), oddest=oddest)

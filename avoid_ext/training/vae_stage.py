@@ -1,0 +1,112 @@
+"""A fit's VAE: made or copied, tried, timed and trained, and then given the paper's scores."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from ..calibration.splits import Splits
+from ..data.subset import Subset
+from ..detection.settings import Settings
+from ..models import VAE, LSTMPrior, check_vae, for_scoring, for_training, private_copy
+from ..runtime.files import StrPath
+from ..runtime.seeds import seeded
+from ..scorers import ELBO, PHP
+from ..scorers.suite import IWAE_SAMPLES, NEED_COMPLEXITY, NEED_PRIOR, PaperScores
+from .checkpoint import Checkpoint
+from .dec import calibrate_dec
+from .loop import steps_per_epoch
+from .plan import Plan
+from .prior import posteriors_of, train_prior
+from .vae import train_vae
+
+PROBE_PIXELS = 1 << 16
+
+
+def prepare_vae(settings: Settings, plan: Plan, images: Subset) -> tuple[nn.Module, Tensor]:
+    """The VAE and the noise of `PaperScores`. The plan learns how long a forward pass takes."""
+    channels, height, width = images.pixels.shape[1:]
+    if settings.vae is None:
+        vae: nn.Module = VAE(channels, height, width, seed=settings.seed)
+    else:
+        vae = private_copy(settings.vae)
+    vae.to(settings.device).eval()
+    probe = images.select(slice(max(2, PROBE_PIXELS // (height * width))))
+    shape = 1 + IWAE_SAMPLES, check_vae(vae, probe.select(slice(2)).load())
+    noise = torch.randn(shape, generator=seeded(settings.seed, 3), dtype=torch.float32)
+    noise = noise.to(settings.device)
+    elbo = ELBO(for_scoring(vae, settings.precision), noise[0])
+    plan.vae_seconds = plan.clock(elbo, probe.load())
+    return vae, noise
+
+
+def fit_paper_scores(
+    vae: nn.Module, noise: Tensor, splits: Splits, plan: Plan, settings: Settings
+) -> PaperScores | None:
+    methods, reference, prior, complexity = plan.methods, splits.reference, None, None
+    if NEED_PRIOR.intersection(methods):
+        prior = LSTMPrior(seed=settings.seed).to(settings.device)
+        known, new = posteriors_of(vae, reference), posteriors_of(vae, splits.held_out)
+        budget = plan.for_prior(len(reference))
+        train_prior(prior, known, new, budget, seed=settings.seed, processes=plan.processes)
+        if NEED_COMPLEXITY.intersection(methods):
+            php, sample = PHP(vae, prior, noise[0]), reference.select(slice(len(splits.held_out)))
+            complexity = calibrate_dec(php, sample, settings.n_id, settings.compressor)
+    return PaperScores(methods, noise, prior, complexity) if methods else None
+
+
+def train(
+    vae: nn.Module,
+    splits: Splits,
+    plan: Plan,
+    settings: Settings,
+    checkpoint: StrPath | None,
+    images: int,
+) -> float:
+    """Returns the number of epochs."""
+    processes = plan.processes
+    job = _job(settings, plan, vae, splits.train) if checkpoint or processes.size > 1 else {}
+    if any(other != job for other in processes.gather(job)):
+        raise ValueError("every process must be given the same images and settings")
+    with _own_randomness(settings, processes.rank):
+        outcome = train_vae(
+            for_training(vae, settings.precision),
+            splits.train,
+            splits.held_out,
+            plan.for_vae(splits, images),
+            seed=settings.seed,
+            checkpoint=Checkpoint(checkpoint, job) if checkpoint else None,
+            processes=processes,
+        )
+    return outcome.steps / steps_per_epoch(len(splits.train), processes)
+
+
+def _job(settings: Settings, plan: Plan, vae: nn.Module, train: Subset) -> dict[str, str]:
+    """What a run must share with the one that it continues, and with the other processes."""
+    images, weights = hashlib.blake2b(), hashlib.blake2b()
+    for index in train.indices:
+        images.update(train.pixels[index].tobytes())
+    for weight in vae.parameters():
+        weights.update(weight.detach().cpu().numpy().tobytes())
+    return {
+        "seed": str(settings.seed),
+        "epochs": str(plan.epochs),
+        "precision": settings.precision,
+        "numbers of processes": str(plan.processes.size),
+        "images": images.hexdigest(),
+        "initial weights": weights.hexdigest(),
+    }
+
+
+@contextmanager
+def _own_randomness(settings: Settings, rank: int) -> Iterator[None]:
+    """A user's VAE may draw from the global generators, as dropout does."""
+    gpus = [settings.device] if settings.device.type == "cuda" else []
+    with torch.random.fork_rng(gpus, enabled=settings.vae is not None):
+        if settings.vae is not None:
+            torch.default_generator.manual_seed(settings.seed + rank)
+            for gpu in gpus:
+                torch.cuda.default_generators[gpu.index].manual_seed(settings.seed + rank)
+        yield
