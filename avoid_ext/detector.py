@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -15,7 +16,9 @@ from numpy.typing import NDArray
 from torch import nn
 
 from .calibration.conformal import Calibration
+from .calibration.thresholds import RaisedAlpha, default_alpha
 from .data import Batch, Images, Preprocessing
+from .data.tolerance import ToleranceOption
 from .detection.detections import Detections
 from .detection.explanation import Explanation
 from .detection.inference import measure
@@ -26,7 +29,7 @@ from .formats.model_file import load_model, save_model
 from .models import private_copy
 from .runtime.devices import Device, choose_device, choose_precision
 from .runtime.files import StrPath
-from .runtime.options import DEFAULT_ALPHA, DEFAULT_METHOD
+from .runtime.options import AUTO, DEFAULT_ALPHA, DEFAULT_METHOD
 from .runtime.process_group import SINGLE_PROCESS, ProcessGroup
 from .scorers import Complexity, FileComplexity, Scorer
 from .scorers.base import scoring
@@ -38,24 +41,33 @@ if TYPE_CHECKING:
 class Detector:
     """Learns what normal images look like. Scores are higher for more normal images.
 
+    Training images with a median long side of at most 64 pixels are thumbnails, and larger ones
+    are camera images.
+
     `images` may be a folder, a file, a list of paths or PIL images, an array or tensor, an `.npy`,
     `.npz` or IDX file, a `Dataset` or a `DataLoader`. `method` is `joint`, or one of the paper's
     `avoid`, `php`, `dec`, `elbo` and `iwae`. A fitted detector may score from several threads.
 
     Args:
-        size: a side or (height, width), from 8 to 256, to which every image is resized. By default
-            the median training shape, scaled down to a long side of 64.
+        size: of the thumbnails that the VAE sees: a side or (height, width), from 8 to 256. By
+            default the median training shape, scaled down to a long side of 64.
         seed: decides the splits, the initial weights and the noise.
         device: by default a GPU if the kernels run on one, else the CPU.
         precision: "bfloat16" runs the networks in that type, where the device has it.
         n_id: DEC's reference rank; by default 5/8 of the short side.
         compressor: what measures DEC's complexity: "svd", "jpeg" or "png".
         vae: your own VAE (see `avoid_ext.models.protocol`). The detector works on a copy.
-        backbone: a pretrained image network whose features `joint` also uses: a Hugging Face name
-            such as "facebook/dinov2-small", or a folder. It needs the `backbone` extra.
+        backbone: a pretrained image network whose features `joint` uses: a Hugging Face name or a
+            folder. "auto" is "facebook/dinov2-small" for camera images, downloaded once, and none
+            for thumbnails. None never downloads.
         deduplicate: keep copies and near-copies of an image on one side of every split.
         evidence: the names of the kinds of evidence that `joint` uses; by default all that suit.
         methods: which of the paper's scores are fitted beside `joint`; by default all.
+        resolution: camera images are examined with about this many pixels squared, keeping their
+            aspect ratio. "auto" is 448, and "native" takes every pixel, in tiles.
+        tolerance: which changes to a camera image are harmless: "auto", None, or a `Tolerance` or a
+            dict of its fields.
+        region: a mask, as an image file or an array, that is white or true where to look.
 
     Attributes:
         cuda_graphs: whether repeated small batches on a GPU are replayed from CUDA graphs. Clear
@@ -75,10 +87,13 @@ class Detector:
         n_id: int | None = None,
         compressor: str = "svd",
         vae: nn.Module | None = None,
-        backbone: StrPath | None = None,
+        backbone: StrPath | None = AUTO,
         deduplicate: bool = True,
         evidence: Names = None,
         methods: Names = None,
+        resolution: int | str = AUTO,
+        tolerance: ToleranceOption = AUTO,
+        region: Any = None,
     ) -> None:
         self.size: int | tuple[int, int] | None = size
         self.seed: int = seed
@@ -91,6 +106,9 @@ class Detector:
         self.deduplicate: bool = deduplicate
         self.evidence: tuple[str, ...] | None = as_names(evidence)
         self.methods: tuple[str, ...] | None = as_names(methods)
+        self.resolution: int | str = resolution
+        self.tolerance: ToleranceOption = tolerance
+        self.region: Any = region
         self._model: Model | None = None
         self._settings()
 
@@ -105,7 +123,7 @@ class Detector:
         checkpoint: StrPath | None = None,
         distributed: bool = False,
     ) -> Self:
-        """Fits to at least 100 distinct normal images. `summary` then says how it went.
+        """Fits to at least 5 camera images or 100 thumbnails. `summary` then says how it went.
 
         Training always stops once the held-out ELBO stalls.
 
@@ -149,7 +167,7 @@ class Detector:
     def detect(
         self,
         images: Images | Batch,
-        alpha: float = DEFAULT_ALPHA,
+        alpha: float | None = None,
         method: str = DEFAULT_METHOD,
         *,
         explain: bool = True,
@@ -157,12 +175,18 @@ class Detector:
         """Scores, p-values, verdicts, evidence, reasons, maps, masks and boxes, from one pass.
 
         Args:
-            alpha: the share of normal images that may be flagged.
+            alpha: the share of normal images that may be flagged. The default is 0.05, or with
+                fewer than 19 calibration images the smallest that they allow.
             explain: False leaves out the evidence and all after it, which saves their memory.
         """
         model = self._fitted()
         model.scorer(method)
-        model.required_calibration().rank(alpha)  # a mistake must not wait for the images
+        calibration = model.required_calibration()
+        if alpha is None:
+            alpha = default_alpha(calibration, method)
+            if alpha > DEFAULT_ALPHA:
+                warnings.warn(RaisedAlpha(alpha), stacklevel=2)
+        calibration.rank(alpha, method)  # a mistake must not wait for the images
         measured = measure(model, images, method, explain=explain, cuda_graphs=self.cuda_graphs)
         return Detections.of(model, measured, method, alpha)
 
@@ -173,19 +197,18 @@ class Detector:
 
     def p_values(self, images: Images, method: str = DEFAULT_METHOD) -> NDArray[np.float64]:
         """[N], the share of normal images that score as low; uniform on normal images."""
-        alpha = self.calibration.smallest_alpha
-        return self.detect(images, alpha, method, explain=False).p_values
+        return self.detect(images, 0.5, method, explain=False).p_values
 
     def is_ood(
-        self, images: Images, alpha: float = DEFAULT_ALPHA, method: str = DEFAULT_METHOD
+        self, images: Images, alpha: float | None = None, method: str = DEFAULT_METHOD
     ) -> NDArray[np.bool_]:
         """[N], whether the p-value is at most `alpha`, as it is for that share of normal images."""
         return self.detect(images, alpha, method, explain=False).is_ood
 
     def explain(self, images: Images) -> Explanation:
         """A heat map, a p-value for each kind of evidence and a reason in words, for each image."""
-        shape, alpha = self.preprocessing, self.calibration.smallest_alpha
-        return Explanation.of(self.detect(images, alpha), (shape.height, shape.width))
+        shape = self.preprocessing
+        return Explanation.of(self.detect(images, 0.5), (shape.height, shape.width))
 
     def scorer(self, method: str = DEFAULT_METHOD) -> Scorer:
         """A copy of one method's `nn.Module`: uint8 [B, C, H, W] of the model's shape -> [B]."""
@@ -210,9 +233,13 @@ class Detector:
         """Turns scores into p-values, and gives thresholds and false-alarm ranges."""
         return self._fitted().required_calibration()
 
-    def save(self, path: StrPath) -> None:
-        """Writes one safetensors file. A file already there is replaced only by a complete one."""
-        save_model(self._fitted(), path)
+    def save(self, path: StrPath, *, with_backbone: bool | None = None) -> None:
+        """Writes one safetensors file. A file already there is replaced only by a complete one.
+
+        `with_backbone` puts the backbone's weights into it, so that loading needs no other file
+        and no network. By default they go in only if they were loaded from such a file.
+        """
+        save_model(self._fitted(), path, with_backbone)
 
     @classmethod
     def load(
@@ -239,8 +266,11 @@ class Detector:
         if vae is not None and model.networks.vae is not None:
             detector.vae = private_copy(vae)
             detector.vae.load_state_dict(model.networks.vae.state_dict())
-        if model.networks.backbone:
-            detector.backbone = model.networks.backbone.origin.source
+        network, areas = model.networks.backbone, model.preprocessing.areas
+        detector.backbone = network.origin.source if network else None
+        detector.region = model.joint.framing.region
+        if areas:
+            detector.tolerance, detector.resolution = model.tolerance, model.resolution
         match model.paper and model.paper.complexity:
             case Complexity(n_id=n_id):
                 detector.n_id = n_id

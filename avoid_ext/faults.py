@@ -1,12 +1,11 @@
 """Outliers made from normal images. Each function maps uint8 [N, C, H, W] to the same."""
 
-import io
 from collections.abc import Callable
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
+
+from .data.tolerance import recompressed
 
 Fault = Callable[[Tensor, torch.Generator], Tensor]
 
@@ -44,13 +43,8 @@ def noisy(images: Tensor, generator: torch.Generator) -> Tensor:
 
 
 def jpeg(images: Tensor, generator: torch.Generator) -> Tensor:
-    """Saved as a JPEG of quality 50, by Pillow, since torchvision has deprecated its codecs."""
-    results = []
-    for image in images.permute(0, 2, 3, 1).squeeze(3).numpy():
-        file = io.BytesIO()
-        Image.fromarray(image).save(file, "JPEG", quality=50)
-        results.append(np.atleast_3d(np.asarray(Image.open(file))))
-    return torch.from_numpy(np.stack(results)).permute(0, 3, 1, 2).contiguous()
+    """Saved as a JPEG of quality 50."""
+    return torch.stack([recompressed(image, 50) for image in images])
 
 
 def darkened(images: Tensor, generator: torch.Generator) -> Tensor:

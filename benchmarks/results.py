@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
+from scipy import stats
 
 from avoid_ext.report.metrics import measure
 from avoid_ext.runtime.files import write_atomically
@@ -34,6 +35,18 @@ def cached(path: Path, compute: Callable[[], Results]) -> Results:
 
 def auroc(results: Results, outliers: str, score: str) -> float:
     return measure(results["normal"][score], results[outliers][score]).auroc
+
+
+def with_interval(normal, outliers) -> str:
+    """The AUROC and its 95% interval, by resampling the test images."""
+
+    def statistic(normal, outliers, axis=-1):
+        above = stats.mannwhitneyu(normal, outliers, axis=axis, method="asymptotic").statistic
+        return 100 * above / (np.shape(normal)[axis] * np.shape(outliers)[axis])
+
+    samples = normal, outliers
+    interval = stats.bootstrap(samples, statistic, n_resamples=2000, method="percentile", rng=0)
+    return "{:.1f} ({:.1f}-{:.1f})".format(statistic(*samples), *interval.confidence_interval)
 
 
 def markdown(title: str, header: list[str], rows: Iterable[list[str]]) -> str:

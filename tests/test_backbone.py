@@ -9,18 +9,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from PIL import Image
 from safetensors.torch import load_file, save_file
-from sklearn.datasets import load_sample_images
 from torch.testing import assert_close
 
 from avoid_ext import Detector
 from avoid_ext.evidence.estimators import MemoryBank
-from avoid_ext.evidence.kinds.patch import sample_coreset
 from avoid_ext.features import BackboneFeatures
 from avoid_ext.models.backbone import Backbone
 from avoid_ext.models.pretrained import load_pretrained
-from avoid_ext.report.metrics import measure
 from avoid_ext.runtime import devices
 from avoid_ext.runtime.options import METHODS
 from tiny_backbones import save_network
@@ -79,7 +75,7 @@ def test_the_backbone_sees_more_than_the_vaes_thumbnail(backed, clothes):
     assert list(explanation.p_values)[-2:] == ["meaning", "patch"]
 
 
-@pytest.mark.parametrize(("shape", "read_at"), [((100, 40), (48, 40)), ((9, 9), (16, 16))])
+@pytest.mark.parametrize(("shape", "read_at"), [((60, 40), (48, 40)), ((9, 9), (16, 16))])
 def test_images_are_read_at_the_backbones_size_at_most(folder, shape, read_at):
     images = iter(torch.randint(256, (100, 1, *shape), dtype=torch.uint8))
     with pytest.warns(UserWarning, match="longer than minutes=0.001"):
@@ -154,7 +150,7 @@ def test_bfloat16_scores_alike(backed, saved, clothes, monkeypatch):
     assert 0 < np.abs(found - want).mean() < 0.03
 
 
-def test_what_cannot_be_a_backbone(folder, model_file, tmp_path, monkeypatch):
+def test_what_cannot_be_a_backbone(folder, model_file, tmp_path):
     with pytest.raises(ValueError, match="fitted without a backbone"):
         Detector.load(model_file, backbone=folder)
     with pytest.raises(ValueError, match=r"not a folder, and cannot be fetched.*--backbone"):
@@ -184,9 +180,6 @@ def test_what_cannot_be_a_backbone(folder, model_file, tmp_path, monkeypatch):
     (copy / "model.safetensors").rename(copy / "pytorch_model.bin")
     with pytest.raises(ValueError, match=r"no \.safetensors"):
         load_pretrained(copy)
-    monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(ImportError, match=r"pip install.*\[backbone\]"):
-        load_pretrained(folder)
 
 
 def test_nothing_is_imported_without_a_backbone(model_file):
@@ -200,37 +193,7 @@ print(sorted({{"transformers", "huggingface_hub"}} & set(sys.modules)))
 
 def test_bfloat16_resolves_distances_near_zero():
     bank = torch.nn.functional.normalize(1 + 0.05 * torch.randn(500, 384))
-    memory, features = MemoryBank.fit(bank[100:], 1, centred=False), bank[:100]
+    memory, features = MemoryBank(centre=torch.zeros(384), bank=bank[100:], nearest=1), bank[:100]
     want = memory(features)
     assert want.max() < 0.004  # the spacing of bfloat16 below 1
     assert_close(memory(features.bfloat16()), want, rtol=0, atol=6e-4)
-
-
-def test_the_coreset_keeps_rare_patches():
-    common = torch.tensor([1.0, 0, 0, 0]) + 0.02 * torch.randn(20_000, 4)
-    directions = torch.nn.functional.normalize(torch.cat([common, torch.eye(4)[1:]]))
-    chosen = sample_coreset(directions, 200, torch.Generator().manual_seed(0))
-    assert len(chosen) == 200
-    assert (chosen[:, 1:].amax(0) == 1).all()
-
-
-def test_a_real_backbone_finds_a_scratch_that_the_thumbnail_loses():
-    try:
-        load_pretrained(name := "facebook/dinov2-small")
-    except ValueError as error:
-        if "cannot be fetched" not in str(error):
-            raise
-        pytest.skip(f"{name} cannot be downloaded here")
-    flower, random = Image.fromarray(load_sample_images().images[1]), np.random.default_rng(0)
-    turned = (
-        flower.rotate(angle, Image.Resampling.BICUBIC) for angle in random.uniform(0, 360, 120)
-    )
-    images = np.stack([picture.crop((208, 101, 432, 325)) for picture in turned])
-    detector = Detector(size=8, backbone=name, deduplicate=False).fit(images[:100], epochs=1)
-    scratched = images[110:].copy()
-    scratched[:, 150:152, 30:70], scratched[:, 152:154, 30:70] = 255, 0
-    normal, faulty = (detector.score_samples(some) for some in (images[100:110], scratched))
-    assert measure(normal, faulty).auroc > 95
-    for heat in detector.explain(scratched[:3]).maps:
-        row, column = np.unravel_index(heat.argmax(), heat.shape)
-        assert (abs(row - 152) < 20, abs(column - 50) < 35) == (True, True)

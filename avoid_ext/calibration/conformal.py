@@ -9,16 +9,21 @@ from numpy.typing import NDArray
 
 Scores = NDArray[np.float32]
 MAP_PEAK = "map peak"
+UNCALIBRATED = (
+    "p-values need normal images that the VAE has never seen: "
+    "pass them to fit(..., calibration=) or to calibrate()"
+)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The scores of n normal images that were used for nothing else.
+    """The scores of n normal images, each from a model that had not seen it.
 
     Attributes:
         scores: ascending, for each method, for each kind of evidence (minus its surprise), and
-            for MAP_PEAK (minus the highest value of the map).
-        groups: how many of the images are independent of one another.
+            for MAP_PEAK (minus the highest value of the map). With camera images the paper's
+            methods have fewer than `joint`, since the VAE cannot leave an image out.
+        groups: how many of `joint`'s images are independent of one another.
     """
 
     scores: Mapping[str, Scores]
@@ -29,34 +34,44 @@ class Calibration:
 
     @property
     def smallest_alpha(self) -> float:
-        return 1 / (len(self) + 1)
+        return self.smallest_alpha_of("joint")
+
+    def smallest_alpha_of(self, method: str) -> float:
+        return 1 / (len(self.of(method)) + 1)
+
+    def of(self, name: str) -> Scores:
+        if name not in self.scores:
+            raise ValueError(UNCALIBRATED)
+        return self.scores[name]
 
     def p_values(self, name: str, scores: Scores) -> NDArray[np.float64]:
         """(1 + normal scores at or below the score) / (n + 1).
 
         On normal images P(p <= alpha) is floor(alpha (n + 1)) / (n + 1), or less if scores tie.
         """
-        return (1 + np.searchsorted(self.scores[name], scores, side="right")) / (len(self) + 1)
+        normal = self.of(name)
+        return (1 + np.searchsorted(normal, scores, side="right")) / (len(normal) + 1)
 
-    def rank(self, alpha: float) -> int:
+    def rank(self, alpha: float, method: str = "joint") -> int:
         """floor(alpha (n + 1)). Refuses an alpha at which nothing could ever be flagged."""
         if not 0 < alpha < 1:
             raise ValueError(f"alpha must lie between 0 and 1, got {alpha}")
-        if alpha < self.smallest_alpha:
+        count = len(self.of(method))
+        if alpha < 1 / (count + 1):
             raise ValueError(
                 f"alpha={alpha:g} needs at least {math.ceil(1 / alpha) - 1} calibration images, "
-                f"and this detector has {len(self)}, enough for alpha >= 1/{len(self) + 1}; "
+                f"and this detector has {count}, enough for alpha >= 1/{count + 1}; "
                 "fit with calibration= (--calibration), or call calibrate(images, refit=False)"
             )
-        return int(np.count_nonzero(np.arange(1, len(self) + 1) / (len(self) + 1) <= alpha))
+        return int(np.count_nonzero(np.arange(1, count + 1) / (count + 1) <= alpha))
 
     def threshold(self, method: str, alpha: float) -> float:
         """Scores below this are flagged."""
-        return float(self.scores[method][self.rank(alpha) - 1])
+        return float(self.of(method)[self.rank(alpha, method) - 1])
 
-    def false_alarm_rate(self, alpha: float) -> float:
+    def false_alarm_rate(self, alpha: float, method: str = "joint") -> float:
         """The share of normal images flagged, on average over calibration sets."""
-        return self.rank(alpha) / (len(self) + 1)
+        return self.rank(alpha, method) / (len(self.of(method)) + 1)
 
     def false_alarm_range(self, alpha: float) -> tuple[float, float]:
         """Where that share falls for nine calibration sets in ten.

@@ -48,6 +48,14 @@ class Grouping:
     def count_pictures(self, indices: Indices) -> int:
         return len(np.unique(self.picture[indices]))
 
+    def count_duplicates(self, count: int) -> int:
+        """How many of the first `count` images repeat an earlier one."""
+        return count - len(np.unique(self.original[:count]))
+
+    def one_of_each_picture(self, indices: Indices) -> Indices:
+        """`without_copies`, which also drops the exact copies of a picture that recurs."""
+        return indices[np.sort(np.unique(self.picture[indices], return_index=True)[1])]
+
     def apart_from(self, indices: Indices, others: Indices) -> Indices:
         """Those of `indices` that share neither a run nor a group with any of `others`."""
         run, group = (np.isin(label[indices], label[others]) for label in (self.run, self.group))
@@ -55,20 +63,30 @@ class Grouping:
 
 
 def number_groups(
-    groups: Groups, images: Images, names: Sequence[str], more_names: Sequence[str] = ()
+    groups: Groups,
+    images: Images,
+    names: Sequence[str],
+    more_names: Sequence[str] = (),
+    sample: tuple[int, Indices | None] | None = None,
 ) -> Indices | None:
-    """Numbers the groups of `names`. A function also labels the calibration set's `more_names`."""
+    """Numbers the groups of `names`. A function also labels the calibration set's `more_names`.
+
+    `sample` gives how many images there were, and the positions of `names` among them.
+    """
     if groups is None:
         return None
     if isinstance(images, DataLoader) and isinstance(images.sampler, SHUFFLING):
         raise ValueError("groups cannot be matched to the images of a DataLoader that shuffles")
     if callable(groups):
         labels = np.array([str(groups(name)) for name in chain(names, more_names)])
-    elif (labels := np.asarray(groups)).shape != (len(names),):
-        raise ValueError(
-            f"groups must hold one label for each of the {len(names)} images, "
-            f"got shape {labels.shape}"
-        )
+    else:
+        total, positions = sample or (len(names), None)
+        if (labels := np.asarray(groups)).shape != (total,):
+            raise ValueError(
+                f"groups must hold one label for each of the {total} images, "
+                f"got shape {labels.shape}"
+            )
+        labels = labels if positions is None else labels[positions]
     comparable = labels.astype(str) if labels.dtype == object else labels
     return np.unique(comparable, return_inverse=True)[1]
 

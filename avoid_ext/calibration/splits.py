@@ -12,6 +12,7 @@ FEWEST_IN_A_PART = 10
 SHARE = 0.2  # for each of the held-out and calibration parts
 LARGEST_PART = 2000
 LARGEST_REFERENCE = 8000
+OVERLAPPING = "calibration must hold other images and groups than those that are fitted"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Splits:
         held_out: stops the training, and shows how far new normal images stray from `reference`.
         calibration: turns scores into p-values, and does nothing else. May be empty.
         calibration_groups: each calibration image's group.
+        reference_groups, held_out_groups: likewise.
         duplicates: how many images repeat an earlier one.
     """
 
@@ -32,6 +34,8 @@ class Splits:
     held_out: Subset
     calibration: Subset
     calibration_groups: Indices
+    reference_groups: Indices
+    held_out_groups: Indices
     duplicates: int
 
     def shortened(self, limit: int, *, calibration: bool) -> "Splits":
@@ -51,7 +55,7 @@ def split_for_fitting(
 ) -> Splits:
     """`given` holds the user's calibration images. `seen`: the VAE may know `images` already."""
     own, extra = np.split(np.arange(len(grouping.group)), [len(images)])
-    _check_enough("fitting", FEWEST_IMAGES, grouping.count_pictures(own), len(images))
+    check_enough("fitting", FEWEST_IMAGES, grouping.count_pictures(own), len(images))
     # What is on both sides leaves the side that can spare it.
     if seen:
         extra = grouping.apart_from(extra, own)
@@ -59,7 +63,7 @@ def split_for_fitting(
         own = grouping.apart_from(own, extra)
     distinct = len(grouping.without_copies(own))
     if given is not None and (not len(extra) or distinct < FEWEST_IMAGES * (1 - SHARE)):
-        raise ValueError("calibration must hold other images and groups than those that are fitted")
+        raise ValueError(OVERLAPPING)
 
     size = min(int(SHARE * distinct), LARGEST_PART)
     if given is None and not seen:
@@ -78,7 +82,7 @@ def split_for_calibration(images: Subset, grouping: Grouping, seed: int, *, refi
     """Up to half of the images refit `joint`, if asked and there are enough; the rest calibrate."""
     everything = np.arange(len(images))
     pictures = grouping.count_pictures(everything)
-    _check_enough("calibrating", min(FEWEST_IN_A_PART, len(images)), pictures, len(images))
+    check_enough("calibrating", min(FEWEST_IN_A_PART, len(images)), pictures, len(images))
     if not refit or pictures < FEWEST_IMAGES:
         return _collect(images, grouping, everything[:0], everything[:0], everything)
     distinct = len(grouping.without_copies(everything))
@@ -86,7 +90,7 @@ def split_for_calibration(images: Subset, grouping: Grouping, seed: int, *, refi
     return _collect(images, grouping, *split(grouping, everything, sizes, seed))
 
 
-def _check_enough(job: str, needed: int, distinct: int, count: int) -> None:
+def check_enough(job: str, needed: int, distinct: int, count: int) -> None:
     message = f"{job} needs at least {needed} distinct images, and found {distinct}"
     if distinct < needed <= count:
         raise ValueError(
@@ -112,5 +116,7 @@ def _collect(
         held_out=images.select(held_out[:LARGEST_PART]),
         calibration=images.select(calibration),
         calibration_groups=grouping.group[calibration],
-        duplicates=len(images) - len(np.unique(grouping.original[: len(images)])),
+        reference_groups=grouping.group[reference],
+        held_out_groups=grouping.group[held_out],
+        duplicates=grouping.count_duplicates(len(images)),
     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ..runtime.options import DEFAULT_ALPHA
 from .conformal import Calibration, Scores
 
 
@@ -24,6 +25,18 @@ class Verdicts:
     is_ood: NDArray[np.bool_]
     threshold: float
     alpha: float
+
+
+class RaisedAlpha(UserWarning):
+    def __init__(self, alpha: float) -> None:
+        super().__init__(
+            f"using alpha=1/{round(1 / alpha)}, the smallest that so few normal images allow"
+        )
+
+
+def default_alpha(calibration: Calibration, method: str) -> float:
+    """The usual one, or the smallest that so few calibration images allow."""
+    return max(DEFAULT_ALPHA, calibration.smallest_alpha_of(method))
 
 
 def decide(calibration: Calibration, method: str, scores: Scores, alpha: float) -> Verdicts:

@@ -8,13 +8,21 @@ import os
 import re
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, NoReturn
 
 from ..report.text import printable
-from ..runtime.options import COMPRESSORS, DEFAULT_ALPHA, METHODS, PRECISIONS
+from ..runtime.options import (
+    AUTO,
+    COMPRESSORS,
+    DEFAULT_ALPHA,
+    DEFAULT_BACKBONE,
+    METHODS,
+    PRECISIONS,
+)
 
 if TYPE_CHECKING:
     from ..data import Images
@@ -33,6 +41,9 @@ FIT_FLAGS = (
     "seed",
     "evidence",
     "methods",
+    "resolution",
+    "tolerance",
+    "region",
 )
 
 
@@ -53,16 +64,15 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "--backbone",
             metavar="NAME|FOLDER",
-            help="a pretrained network to fit with, such as facebook/dinov2-small; "
-            "for a saved model, where its backbone is now",
+            help=f"a pretrained network to fit with, or none (default: {DEFAULT_BACKBONE} for "
+            "camera images); for a saved model, where its backbone is now",
         )
 
     def add_decision_flags(self) -> None:
         self.add_argument(
             "--alpha",
             type=float,
-            default=DEFAULT_ALPHA,
-            help="the share of normal images that may be flagged (default: %(default)s)",
+            help=f"the share of normal images that may be flagged (default: {DEFAULT_ALPHA})",
         )
         self.add_argument("--report", type=Path, metavar="FILE.html", help="write a report")
 
@@ -76,7 +86,12 @@ class Parser(argparse.ArgumentParser):
             metavar="folders|FILE",
             help="images to keep together: those of one folder, or a label a line in FILE",
         )
-        add("--size", type=_size, metavar="N|HxW", help="the model's size (default: at most 64)")
+        add(
+            "--size",
+            type=_size,
+            metavar="N|HxW",
+            help="of the VAE's thumbnails (default: up to 64)",
+        )
         add("--n-id", "--n_id", type=int, help="DEC's reference rank (default: 5/8 of a side)")
         add("--compressor", choices=COMPRESSORS, help="DEC's measure of complexity (default: svd)")
         add(
@@ -89,6 +104,21 @@ class Parser(argparse.ArgumentParser):
             "--evidence", nargs="+", metavar="KIND", help="what joint uses (default: all that suit)"
         )
         add("--methods", nargs="+", choices=METHODS, help="the scores to fit (default: all)")
+        add(
+            "--resolution",
+            type=lambda text: int(text) if text.isdigit() else text,
+            default=AUTO,
+            metavar="N|native",
+            help="camera images are examined with about N x N pixels (default: 448)",
+        )
+        add(
+            "--tolerance",
+            type=_tolerance,
+            default=AUTO,
+            metavar="none|LIST",
+            help="harmless changes to camera images, such as light=0.3,shift=8,rotation=180,flips",
+        )
+        add("--region", metavar="IMAGE", help="a mask that is white where to look")
         add("--seed", type=int, default=0, help="default: %(default)s")
 
 
@@ -96,6 +126,24 @@ def _size(text: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"(\d+)(?:[x,](\d+))?", text)):
         raise argparse.ArgumentTypeError(f"expected a size such as 64 or 48x64, got {text!r}")
     return int(match[1]), int(match[2] or match[1])
+
+
+def _tolerance(text: str) -> str | dict[str, float | None] | None:
+    if text.lower() in (AUTO, "none"):
+        return AUTO if text.lower() == AUTO else None
+    parts = ["flips=1" if part == "flips" else part for part in re.split(r"[,\s]+", text.strip())]
+    pairs = [part.partition("=")[::2] for part in parts]
+    try:
+        return {name: None if value == "none" else float(value) for name, value in pairs}
+    except ValueError:
+        example = "light=0.3,rotation=180,flips"
+        raise argparse.ArgumentTypeError(
+            f"expected a list such as {example}, got {text!r}"
+        ) from None
+
+
+def _backbone(text: str | None) -> str | None:
+    return None if text and text.lower() == "none" else text or AUTO
 
 
 def fit(
@@ -125,7 +173,10 @@ def fit(
         precision=options.precision or "float32",
         n_id=options.n_id,
         compressor=options.compressor or "svd",
-        backbone=options.backbone,
+        backbone=_backbone(options.backbone),
+        resolution=options.resolution,
+        tolerance=options.tolerance,
+        region=options.region,
         deduplicate=options.deduplicate,
         evidence=options.evidence,
         methods=options.methods,
@@ -144,8 +195,9 @@ def fit(
 def load(options: argparse.Namespace) -> "Detector":
     from ..detector import Detector
 
+    place = None if _backbone(options.backbone) in (AUTO, None) else options.backbone
     return Detector.load(
-        options.model, device=options.device, precision=options.precision, backbone=options.backbone
+        options.model, device=options.device, precision=options.precision, backbone=place
     )
 
 
@@ -172,6 +224,7 @@ def run(main: Callable[[], int]) -> NoReturn:
     """Exits with `main`'s status, with 2 after an error, or with 130 after Ctrl-C or SIGTERM."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` ends a command quietly
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
     try:
         sys.exit(main())
     except KeyboardInterrupt as error:

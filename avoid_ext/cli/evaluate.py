@@ -7,15 +7,17 @@ import argparse
 import json
 import sys
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..runtime.files import write_atomically
-from ..runtime.options import METHODS
+from ..runtime.options import DEFAULT_ALPHA, METHODS
 from .command import DATA_HELP, FIT_FLAGS, Parser, check_outputs, fit, load
 
 if TYPE_CHECKING:
     from ..data import Batch, Images, Preprocessing
+    from ..data.inspection import InspectionSet
     from ..detector import Detector
     from ..report.evaluation import Evaluation
 
@@ -28,6 +30,12 @@ def parse() -> argparse.Namespace:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--train", metavar="DATA", help=f"normal images to fit: {DATA_HELP}")
     source.add_argument("--model", metavar="FILE", help="a saved model, in place of fitting")
+    parser.add_argument(
+        "--dataset",
+        type=Path,
+        metavar="FOLDER",
+        help="in the MVTec layout, in place of --train, --id and --ood; adds pixel metrics",
+    )
     parser.add_argument("--id", metavar="DATA", help="normal images that the model has not seen")
     parser.add_argument(
         "--ood", metavar="DATA", nargs="+", default=[], help="outliers (default: made from --id)"
@@ -42,7 +50,9 @@ def parse() -> argparse.Namespace:
     parser.add_fit_flags()
     options = parser.parse_args()
 
-    if (options.train or options.model) and not options.id:
+    if options.dataset and (options.id or options.ood):
+        parser.error("--dataset holds the test images, so --id and --ood are not needed")
+    if (options.train or options.model) and not (options.id or options.dataset):
         parser.error("--id is needed: normal images that the model has not seen")
     if (options.id or options.ood) and not (options.train or options.model):
         parser.error("--train or --model is needed")
@@ -54,10 +64,13 @@ def parse() -> argparse.Namespace:
         parser.error(f"--method {unfitted.pop()} is not among the --methods that are fitted")
     if options.seeds is not None and options.seeds < 1:
         parser.error(f"--seeds must be 1 or more, got {options.seeds}")
-    if not 0 < options.alpha < 1:
+    if options.alpha is not None and not 0 < options.alpha < 1:
         parser.error(f"--alpha must lie between 0 and 1, got {options.alpha}")
-    if not options.id and options.minutes is None and options.epochs is None:
+    if not (options.id or options.dataset) and options.minutes is None and options.epochs is None:
         options.minutes = EXAMPLE_MINUTES
+    if options.method and "joint" not in options.method and not options.model:
+        options.backbone = options.backbone or "none"  # the paper's methods need no download
+    options.alpha = options.alpha or DEFAULT_ALPHA
     return options
 
 
@@ -68,58 +81,85 @@ def fit_with_seed(options: argparse.Namespace, seed: int) -> "Detector":
     return fit(argparse.Namespace(**vars(options) | {"seed": seed}), data)
 
 
-def prepare_example(options: argparse.Namespace) -> "tuple[Detector, Batch, dict[str, Batch]]":
+def prepare_example(options: argparse.Namespace) -> "tuple[Detector, dict[str, Batch]]":
     from .. import example
+    from ..report.evaluation import NORMAL
 
     detector, test = fit_with_seed(options, options.seed), example.clothes()[1]
-    shape = detector.preprocessing
-    outliers = {name: read(name, images, shape) for name, images in example.outliers(test).items()}
-    return detector, read("clothes", test, shape), outliers
+    sets = {NORMAL: test, **example.outliers(test)}
+    return detector, {name: read(name, sets[name], detector.preprocessing) for name in sets}
 
 
-def prepare(options: argparse.Namespace) -> "tuple[Detector, Batch, dict[str, Batch]]":
-    from ..data import MIN_SIDE, Batch, Preprocessing, named_or_path
-    from ..faults import apply_fault, faults_for
+def prepare(
+    options: argparse.Namespace, dataset: "InspectionSet | None"
+) -> "tuple[Detector, dict[str, Batch]]":
+    from ..data import MIN_SIDE, Preprocessing, named_or_path
+    from ..report.evaluation import NORMAL
 
-    sources = {name: named_or_path(name, train=False) for name in [options.id, *options.ood]}
+    sources: dict[str, Images]
+    if dataset:
+        options.train = options.train or (None if options.model else str(dataset.train))
+        sources = {NORMAL: dataset.good} if dataset.good else {}
+        sources |= {folder.name: folder for folder in dataset.defects}
+    else:
+        paths = {NORMAL: options.id, **{name: name for name in options.ood}}
+        sources = {name: named_or_path(paths[name], train=False) for name in paths}
     if options.model:
         detector = load(options)
     else:
         for name, source in sources.items():  # an unreadable test image must not cost a whole fit
-            read(name, source, Preprocessing(1, MIN_SIDE, MIN_SIDE))
+            names = read(name or options.id, source, Preprocessing(1, MIN_SIDE, MIN_SIDE)).names
+            if dataset and dataset.has_masks:
+                for image in names:
+                    dataset.mask_files(image)
         detector = fit_with_seed(options, options.seed)
 
-    sets = {name: read(name, source, detector.preprocessing) for name, source in sources.items()}
-    normal = sets[options.id]
-    if options.ood:
-        return detector, normal, {name: sets[name] for name in options.ood}
-    step = 1 + (len(normal.pixels) - 1) // MOST_MADE_OUTLIERS
-    some, names = normal.pixels[::step], list(normal.names)[::step]
-    sizes = normal.sizes[::step]
-    made = {name: Batch(apply_fault(name, some), names, {}, sizes) for name in faults_for(some)}
-    return detector, normal, made
+    shape = detector.preprocessing
+    sets = {name: read(name or options.id, source, shape) for name, source in sources.items()}
+    return detector, sets if dataset or options.ood else sets | made_outliers(sets[NORMAL])
+
+
+def made_outliers(normal: "Batch") -> "dict[str, Batch]":
+    import torch
+
+    from ..data import Batch
+    from ..faults import apply_fault, faults_for
+
+    step = 1 + (len(normal.names) - 1) // MOST_MADE_OUTLIERS
+    names, sizes = list(normal.names)[::step], normal.sizes[::step]
+    runs = [torch.stack([*run]) for _, run in groupby(normal.images[::step], torch.Tensor.size)]
+    return {
+        fault: Batch([apply_fault(fault, run) for run in runs], names, {}, sizes)
+        for fault in faults_for(runs[0])
+    }
 
 
 def read(name: str, images: "Images", preprocessing: "Preprocessing") -> "Batch":
     from ..data import read_whole
 
     batch = read_whole(images, preprocessing)
-    if not len(batch.pixels):
+    if not batch.names:
         raise ValueError(f"{name} holds no images")
     return batch
 
 
 def evaluate(
-    options: argparse.Namespace, detector: "Detector", normal: "Batch", outliers: "dict[str, Batch]"
+    options: argparse.Namespace,
+    detector: "Detector",
+    sets: "dict[str, Batch]",
+    dataset: "InspectionSet | None",
 ) -> "Evaluation":
     from ..report.evaluation import Evaluation
 
-    alpha = max(options.alpha, detector.calibration.smallest_alpha)
+    if not options.method:
+        options.method = [x for x in detector.fitted_methods if x in detector.calibration.scores]
+    for method in options.method:
+        detector.score_samples([], method)  # says so if the method was not fitted
+    alpha = max(options.alpha, *map(detector.calibration.smallest_alpha_of, options.method))
     if alpha > options.alpha:  # not an error, which would throw away the fit and every other figure
         print(f"Too few calibration images for that alpha; using {alpha:g}.", file=sys.stderr)
-    options.method = options.method or list(detector.fitted_methods)
     explain = bool(options.report)
-    return Evaluation.run(detector, normal, outliers, options.method, alpha, explain=explain)
+    return Evaluation.run(detector, sets, options.method, alpha, dataset, explain=explain)
 
 
 def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:
@@ -138,13 +178,18 @@ def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:
 def main() -> int:
     options = parse()
     inputs = [options.train, options.model, options.id, options.calibration, options.groups]
-    check_outputs([options.json, options.report], [*inputs, *options.ood])
+    check_outputs([options.json, options.report], [*inputs, options.region, *options.ood])
 
-    detector, normal, outliers = prepare(options) if options.id else prepare_example(options)
-    first, repeats = evaluate(options, detector, normal, outliers), []
+    from ..data.inspection import InspectionSet
+
+    dataset = options.dataset and InspectionSet(options.dataset)
+    detector, sets = (
+        prepare(options, dataset) if options.id or dataset else prepare_example(options)
+    )
+    first, repeats = evaluate(options, detector, sets, dataset), []
     try:
         for seed in range(options.seed + 1, options.seed + (options.seeds or 1)):
-            repeat = evaluate(options, fit_with_seed(options, seed), normal, outliers)
+            repeat = evaluate(options, fit_with_seed(options, seed), sets, dataset)
             repeats.append((repeat.alpha, repeat.figures()))
     except BaseException as error:
         error.add_note(f"the results are of the first {1 + len(repeats)} of {options.seeds} seeds")

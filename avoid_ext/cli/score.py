@@ -1,46 +1,88 @@
 """Scores images with a saved model, a CSV row each. The exit status is 1 if any is unreadable."""
 
+import argparse
 import sys
 from collections import deque
+from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ..runtime.options import DEFAULT_METHOD, METHODS
 from .command import DATA_HELP, Parser, check_outputs, load
 
+if TYPE_CHECKING:
+    from ..data import Batch
+    from ..detection.detections import Detections
+    from ..report.gallery import Gallery
+    from ..report.tally import Tally
 
-def main() -> int:
+
+def parse() -> argparse.Namespace:
     parser = Parser("score", __doc__)
-    parser.add_argument("model", metavar="FILE", help="a model that train has saved")
-    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE.csv", help="default: stdout")
-    parser.add_argument(
-        "--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s"
-    )
+    add = parser.add_argument
+    add("model", metavar="FILE", help="a model that train has saved")
+    add("data", metavar="DATA", help=DATA_HELP)
+    add("-o", "--output", type=Path, metavar="FILE.csv", help="default: stdout")
+    add("--explain", action="store_true", help="add the columns reason and boxes")
+    add("--masks", type=Path, metavar="FOLDER", help="write each image's mask here, as a PNG")
+    add("--json", type=Path, metavar="FILE", help="write every answer and the totals here")
+    add("--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s")
     parser.add_decision_flags()
     parser.add_running_flags()
-    options = parser.parse_args()
-    check_outputs([options.output, options.report], [options.model, options.data])
+    return parser.parse_args()
+
+
+def write(
+    options: argparse.Namespace,
+    scored: "Iterator[tuple[Batch, Detections]]",
+    tally: "Tally",
+    gallery: "Gallery",
+) -> None:
+    from ..report.records import json_records
+    from ..report.rows import csv_rows
+    from ..runtime.progress import progress_bar
+
+    first = list(islice(scored, 1))  # a bad input must fail before an earlier CSV is emptied
+    outputs: list[Any] = [tally, gallery] if options.report else [tally]
+    if options.masks:
+        from ..report.masks import MaskWriter
+
+        outputs.append(MaskWriter(options.masks, options.data))
+    with ExitStack() as stack:
+        if options.json:
+            outputs.append(stack.enter_context(json_records(options.json, tally.totals)))
+        rows = stack.enter_context(csv_rows(options.output, explain=options.explain))
+        bar = stack.enter_context(progress_bar(hide=rows.on_screen))
+        task = bar.add_task("Scoring", total=None)
+        for batch, found in chain(first, scored):
+            for output in (rows, *outputs):
+                output.add(batch, found)
+            bar.update(task, description=f"Scored {tally.scored:,}")
+
+
+def main() -> int:
+    options = parse()
+    check_outputs([options.output, options.report, options.json], [options.model, options.data])
 
     from ..data import Shard, named_or_path, read_batches
-    from ..report.rows import write_rows
+    from ..report.gallery import Gallery
     from ..report.tally import Tally
     from ..runtime.process_group import launched
 
     with launched(options.device) as (processes, options.device):
         detector = load(options)
-        explain = bool(options.report)
-        detect = partial(
-            detector.detect, alpha=options.alpha, method=options.method, explain=explain
-        )
-        tally = Tally(detect([]))
+        explain = bool(options.explain or options.report or options.masks or options.json)
+        detect = partial(detector.detect, method=options.method, explain=explain)
+        tally, gallery = Tally(detect([], options.alpha)), Gallery()
         images = named_or_path(options.data, train=False)
         shard = Shard(processes.rank, processes.size)
         batches = read_batches(images, detector.preprocessing, strict=False, shard=shard)
-        scored = processes.in_turn((batch, detect(batch)) for batch in batches)
+        scored = processes.in_turn((batch, detect(batch, tally.alpha)) for batch in batches)
         if processes.is_rank_zero:
-            write_rows(options.output, scored, tally)
+            write(options, scored, tally, gallery)
         deque(chain(scored, batches), maxlen=0)
         if len(set(processes.gather(shard.listing()))) > 1:
             raise ValueError(
@@ -54,5 +96,5 @@ def main() -> int:
     if options.report:
         from ..report.page import write_score_report
 
-        write_score_report(options.report, detector, options.data, tally)
+        write_score_report(options.report, detector, options.data, tally, gallery)
     return int(tally.unreadable > 0)

@@ -13,12 +13,18 @@ def main() -> int:
         "-o", "--output", type=Path, required=True, metavar="FILE", help="the model"
     )
     parser.add_argument("--resume", action="store_true", help="continue from FILE.checkpoint")
+    parser.add_argument(
+        "--with-backbone", action="store_true", help="save its weights too, for use with no network"
+    )
     parser.add_running_flags()
     parser.add_fit_flags()
     options = parser.parse_args()
 
     checkpoint = Path(f"{options.output}.checkpoint")
-    check_outputs([options.output, checkpoint], [options.data, options.calibration, options.groups])
+    check_outputs(
+        [options.output, checkpoint],
+        [options.data, options.calibration, options.groups, options.region],
+    )
     if options.resume and not checkpoint.exists():
         raise ValueError(f"there is no {checkpoint} to resume from")
     if checkpoint.exists() and not options.resume:
@@ -31,7 +37,7 @@ def main() -> int:
             detector = fit(options, options.data, checkpoint, distributed=processes.size > 1)
         if not processes.is_rank_zero:
             return 0
-        detector.save(options.output)
+        detector.save(options.output, with_backbone=options.with_backbone)
     except (KeyboardInterrupt, OSError) as error:
         if checkpoint.exists():
             error.add_note("repeat the command with --resume to continue")

@@ -2,9 +2,9 @@
 
 from .batches import read_batches, read_images, read_whole
 from .named import named_or_path
-from .records import MAX_SIDE, MIN_SIDE, Batch, Images, Preprocessing, TrainingImages
+from .records import MAX_SIDE, MIN_SIDE, Batch, Images, Preprocessing
 from .shard import Shard
-from .training import read_training
+from .training import TrainingImages, read_training
 
 __all__ = [
     "MAX_SIDE",

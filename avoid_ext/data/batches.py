@@ -1,7 +1,9 @@
 """Reading images to score, as a stream of batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 import torch
@@ -16,12 +18,14 @@ from .shard import Shard
 from .sources import array_source, open_source
 from .views import Size
 
+BATCH, BATCH_PIXELS = 256, 1 << 22  # images of one size; pixels of images that keep their aspect
+
 
 def read_batches(
     images: Images,
     preprocessing: Preprocessing,
     *,
-    batch_size: int = 256,
+    batch_size: int | None = None,
     strict: bool = True,
     shard: Shard | None = None,
 ) -> Iterator[Batch]:
@@ -30,6 +34,8 @@ def read_batches(
     An unreadable image raises if `strict`, and otherwise is listed in its batch's `errors`.
     With a `shard`, only its batches are read.
     """
+    if batch_size is None:
+        batch_size = preprocessing.batch_length(BATCH_PIXELS) if preprocessing.areas else BATCH
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     if isinstance(images, np.ndarray | torch.Tensor):
@@ -46,8 +52,8 @@ def read_batches(
 
 
 def read_images(images: Images, preprocessing: Preprocessing) -> torch.Tensor:
-    """All the images, as uint8 [N, C, H, W]; it may share the memory of the caller's array."""
-    return read_whole(images, preprocessing).pixels
+    """All the images at one size, as uint8 [N, C, H, W]; it may share the caller's memory."""
+    return read_whole(images, replace(preprocessing, areas=None)).pixels
 
 
 def read_whole(images: Images, preprocessing: Preprocessing) -> Batch:
@@ -55,9 +61,8 @@ def read_whole(images: Images, preprocessing: Preprocessing) -> Batch:
     batches = list(read_batches(images, preprocessing))
     if len(batches) == 1:
         return batches[0]
-    nothing = torch.empty((0, *_shape(preprocessing)), dtype=torch.uint8, device="cpu")
     return Batch(
-        torch.cat([nothing, *(batch.pixels for batch in batches)]),
+        _runs([run.numpy() for batch in batches for run in batch.runs], preprocessing),
         join_names([batch.names for batch in batches]),
         {},
         [size for batch in batches for size in batch.sizes],
@@ -85,7 +90,7 @@ def _pass_through(values: Array, batch_size: int) -> Iterator[Batch]:
     for start in range(0, len(values), batch_size):
         pixels = values[start : start + batch_size]
         names = Numbered("", range(start, start + len(pixels)))
-        yield Batch(as_tensor(pixels), names, {}, [values.shape[2:]] * len(pixels))
+        yield Batch([as_tensor(pixels)], names, {}, [values.shape[2:]] * len(pixels))
 
 
 def _gather(
@@ -113,13 +118,14 @@ def _gather(
             count += stop - start
             start = stop
             if count == batch_size:
-                yield Batch(_stack(pieces, preprocessing), join_names(names), errors, sizes)
+                yield Batch(_runs(pieces, preprocessing), join_names(names), errors, sizes)
                 pieces, names, errors, sizes, count = [], [], {}, [], 0
     if count:
-        yield Batch(_stack(pieces, preprocessing), join_names(names), errors, sizes)
+        yield Batch(_runs(pieces, preprocessing), join_names(names), errors, sizes)
 
 
-def _stack(pieces: list[Array], preprocessing: Preprocessing) -> torch.Tensor:
-    if len(pieces) == 1:
-        return as_tensor(pieces[0])
-    return as_tensor(np.concatenate([np.empty((0, *_shape(preprocessing)), np.uint8), *pieces]))
+def _runs(pieces: list[Array], preprocessing: Preprocessing) -> list[torch.Tensor]:
+    """Joins neighbours of one size. There is always a run, if only an empty one."""
+    runs = [list(run) for _, run in groupby(pieces, lambda piece: piece.shape[1:])]
+    runs = runs or [[np.empty((0, *_shape(preprocessing)), np.uint8)]]
+    return [as_tensor(run[0] if len(run) == 1 else np.concatenate(run)) for run in runs]

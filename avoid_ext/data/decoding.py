@@ -9,9 +9,9 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 
-from .layout import MAX_PIXELS, as_nchw, check_pixel_count
+from .layout import as_nchw, check_pixel_count
 from .pixels import is_grey
-from .records import Array
+from .records import MAX_PIXELS, Array
 
 # Unpacking 16-bit colour keeps the high bytes; under the other byte order it keeps the low ones.
 _OTHER_BYTE_ORDER = {";16B": ";16L", ";16L": ";16B", ";16N": ";16B"}

@@ -7,9 +7,8 @@ from typing import Literal, TypeAlias
 
 import torch
 
-from .records import Array
+from .records import MAX_PIXELS, Array
 
-MAX_PIXELS = 175_000_000  # just under the 179 million at which Pillow itself refuses
 SLAB_VALUES = 1 << 22  # converted at once: bounds the temporaries at 16 MB of float32
 CHANNEL_COUNTS = (1, 2, 3, 4)  # grey or RGB, each with or without alpha
 

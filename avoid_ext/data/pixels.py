@@ -16,7 +16,7 @@ def convert(values: Array, preprocessing: Preprocessing) -> Array:
 def shrink(values: Array, preprocessing: Preprocessing) -> Array:
     """`convert`, but keeping the images' own channels."""
     pixels = _to_bytes(values, preprocessing.window)
-    size = (preprocessing.height, preprocessing.width)
+    size = preprocessing.size_for(pixels.shape[2:])
     if pixels.shape[2:] == size:
         return pixels
     # Channels-last uint8 is torch's vectorised path. It works in integers, channel by channel,

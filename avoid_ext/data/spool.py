@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .parts import Block, Part
+from .views import Size
 
 
 class _OnDisk(NamedTuple):
     names: Sequence[str]
+    size: Size
 
 
 @contextmanager
@@ -22,11 +24,14 @@ def spooled(parts: Iterable[Part]) -> Iterator[Callable[[], Iterator[Part]]]:
         for part in parts:
             if isinstance(part, Block):
                 np.save(file, part.values, allow_pickle=False)
-            index.append(_OnDisk(part.names) if isinstance(part, Block) else part)
+            index.append(_OnDisk(part.names, part.size) if isinstance(part, Block) else part)
 
         def replay() -> Iterator[Part]:
             file.seek(0)
             for entry in index:
-                yield Block(entry.names, np.load(file)) if isinstance(entry, _OnDisk) else entry
+                if isinstance(entry, _OnDisk):
+                    yield Block(entry.names, np.load(file), entry.size)
+                else:
+                    yield entry
 
         yield replay

@@ -1,7 +1,8 @@
 """Some of the training images, by index, so that no split copies them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..runtime.devices import to_device
-from .views import view
+from .batches import read_batches, read_whole
+from .names import join_names
+from .pixels import as_tensor, with_channels
+from .records import Images, Preprocessing
+from .tensor_list import TensorList
+from .views import Size, view
 
 PIXELS_PER_PASS = 1 << 20
 GPU_SHARE = 0.25  # of its free memory
@@ -20,28 +26,45 @@ GPU_SHARE = 0.25  # of its free memory
 class Subset:
     """`pixels[indices]`, delivered to `device`. `pixels` is uint8 [N, C, H, W], perhaps on disk.
 
-    `detailed` holds the same images at the larger size that a backbone sees, if there is one.
+    Where images are read larger than the VAE sees them, `pixels` holds their thumbnails, and
+    `views` the images as they were read.
     """
 
     pixels: NDArray[Any]
     indices: NDArray[np.intp]
     device: torch.device
-    detailed: NDArray[Any] | None = None
+    views: TensorList | None = None
 
     @classmethod
     def of(cls, pixels: NDArray[Any] | Tensor, device: torch.device | str = "cpu") -> "Subset":
         """All of the images."""
         return cls(np.asarray(pixels), np.arange(len(pixels)), torch.device(device))
 
-    def shrunk(self, size: tuple[int, int]) -> "Subset":
-        """The same images as thumbnails for the VAE. `in_detail` gives them back as they were."""
-        if self.pixels.shape[2:] == size or not len(self.pixels):
-            return self
-        small = Subset.of(self.pixels, self.device).map(lambda batch: view(batch, size).cpu())
-        return replace(self, pixels=small.numpy(), detailed=self.pixels)
+    @classmethod
+    def of_views(
+        cls, views: TensorList, channels: int, size: Size, device: torch.device
+    ) -> "Subset":
+        """All of the images, each uint8 [1 or 3, H, W], with thumbnails of `size`."""
+        pixels = np.empty((len(views), channels, *size), np.uint8)
+        images, filled = cls(pixels, np.arange(len(views)), device, views), 0
+        for batch in images.view_batches():
+            pixels[filled : filled + len(batch)] = view(batch, size).cpu()
+            filled += len(batch)
+        return images
 
-    def in_detail(self) -> "Subset":
-        return self if self.detailed is None else Subset(self.detailed, self.indices, self.device)
+    @classmethod
+    def read(
+        cls, images: Images, preprocessing: Preprocessing, size: Size, device: torch.device
+    ) -> tuple["Subset", Sequence[str]]:
+        """Images for a model whose thumbnails have `size`, and their names."""
+        if not preprocessing.areas and (preprocessing.height, preprocessing.width) == size:
+            whole = read_whole(images, preprocessing)
+            return cls.of(whole.pixels, device), whole.names
+        views, names = TensorList(), []
+        for batch in read_batches(images, preprocessing):
+            views.extend(batch.images)
+            names.append(batch.names)
+        return cls.of_views(views, preprocessing.channels, size, device), join_names(names)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -67,7 +90,22 @@ class Subset:
         for first in range(0, len(self), step):
             yield self.select(slice(first, first + step)).load()
 
+    def each_view(self) -> Iterator[Tensor]:
+        """The images as they were read, uint8 [C, H, W] on the CPU."""
+        for index in self.indices.tolist():
+            image = self.pixels[index] if self.views is None else self.views[index].numpy()
+            yield as_tensor(with_channels(image[None], self.pixels.shape[1])[0])
+
+    def view_batches(self) -> Iterator[Tensor]:
+        """The same on the device, a few images of one size at a time."""
+        if self.views is None:
+            yield from self.batches()
+            return
+        for shape, run in groupby(self.each_view(), lambda image: image.shape):
+            while some := list(islice(run, max(1, PIXELS_PER_PASS // shape[1:].numel()))):
+                yield to_device(torch.stack(some), self.device)
+
     @torch.no_grad()
-    def map(self, function: Callable[[Tensor], Tensor]) -> Tensor:
-        """`function(self.load())`, holding only a part of the images at a time."""
-        return torch.cat([function(batch) for batch in self.batches()])
+    def map(self, function: Callable[[Tensor], Tensor], *, views: bool = False) -> Tensor:
+        """`function(self.load())`, or of the views, holding a part of the images at a time."""
+        return torch.cat(list(map(function, self.view_batches() if views else self.batches())))

@@ -10,7 +10,7 @@ import numpy as np
 
 from .parts import Failure, Part, load, map_parts
 from .pixels import is_16_bit, is_grey
-from .records import FULL_RANGE, MAX_DETAIL, MIN_SIDE, Array
+from .records import FULL_RANGE, MAX_DETAIL, MAX_PIXELS, MIN_SIDE, Array, Preprocessing, within
 
 DEFAULT_LONG_SIDE = 64
 HEADROOM = 1 / 8  # of the training range, on each side
@@ -31,6 +31,18 @@ class Survey:
         """At least `size`, and as much of the median shape as `detail` pixels a side can show."""
         height, width = np.maximum(size, np.minimum(self._median(), min(detail, MAX_DETAIL)))
         return round(height), round(width)
+
+    def is_of_thumbnails(self) -> bool:
+        """Whether the median long side is at most that of the default size."""
+        sides = np.repeat([max(shape) for shape in self.shapes], list(self.shapes.values()))
+        return not self.shapes or bool(np.median(sides) <= DEFAULT_LONG_SIDE)
+
+    def keeping_aspect(self, most: int) -> Preprocessing:
+        """Images like these keep their scale, up to `most` pixels. Others are brought to it."""
+        areas = [min(height * width, most) for height, width in self.shapes]
+        span = (1, most) if most == MAX_PIXELS else (min(areas), max(areas))
+        height, width = self._median().round().astype(int).tolist()
+        return Preprocessing(1, *within((height, width), span), self.window(), span)
 
     def _median(self) -> Array:
         shapes = self.shapes or {(MIN_SIDE, MIN_SIDE): 1}
@@ -67,8 +79,7 @@ def _survey_part(part: Part) -> Survey:
     block = load(part)
     if isinstance(block, Failure):
         return Survey()
-    count, _, height, width = block.values.shape
-    result = Survey(Counter({(height, width): count}))
+    result = Survey(Counter({block.size: len(block.values)}))
     if is_16_bit(block.values) and (grey := block.values[is_grey(block.values)]).size:
         result.extremes = (int(grey.min()), int(grey.max()))
     return result

@@ -1,73 +1,169 @@
 """Reading a training set, and choosing the model's preprocessing from it."""
 
-import math
 import operator
-import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from .items import slabs
 from .names import join_names
 from .parts import Block, Failure, Part, converted, unreadable
-from .pixels import is_16_bit, is_grey, shrink, with_channels
+from .pixels import as_tensor, is_16_bit, is_grey, shrink, with_channels
 from .randomness import kept_random_state
-from .records import MAX_SIDE, Array, Images, Preprocessing, TrainingImages, check_size
+from .records import MAX_SIDE, Array, Images, Preprocessing, check_size
 from .sources import open_source
 from .spool import spooled
-from .survey import survey
+from .subset import Subset
+from .survey import Survey, survey
+from .tensor_list import TensorList
+from .views import Size
+
+# Of the images that are kept larger than thumbnails. A larger set is sampled at random.
+MOST_PIXELS, FEWEST_SAMPLED = 1 << 30, 16
 
 
-def read_training(
-    images: Images, size: int | tuple[int, int] | None = None, detail: int = 0
-) -> TrainingImages:
-    """Read all images at `size`, a side or (height, width); None takes it from the images.
+@dataclass(frozen=True)
+class TrainingImages:
+    """A training set, or a sample of it.
 
-    Images larger than that are kept at up to `detail` pixels a side, for a backbone.
-    Raises ValueError naming the unreadable images, if there are any.
+    Attributes:
+        total: how many images there were.
+        sampled: the positions among those of the images that were read; None for all.
     """
-    requested = None if size is None else _requested(size)
+
+    images: Subset
+    names: Sequence[str]
+    preprocessing: Preprocessing
+    total: int
+    sampled: NDArray[np.intp] | None = None
+
+    @property
+    def pixels(self) -> Array:
+        """The thumbnails, uint8 [N, C, H, W]. Never write to them: they may be the caller's."""
+        return self.images.pixels
+
+    @property
+    def size(self) -> Size:
+        return self.pixels.shape[2:]
+
+
+@dataclass(frozen=True)
+class TrainingSource:
+    """A training set that has been surveyed. Reading raises ValueError for unreadable images."""
+
+    parts: Callable[[], Iterator[Part]]
+    whole: Block | None
+    survey: Survey
+
+    def read(
+        self, size: Size, larger: Preprocessing | None = None, channels: int | None = None
+    ) -> TrainingImages:
+        """Thumbnails of `size`, made from views that are read as `larger` says, if it is given.
+
+        They are grey if no image has colour, unless `channels` says.
+        """
+        preprocessing = Preprocessing(1, *size, self.survey.window())
+        if larger and larger != preprocessing:
+            return self._read_views(size, larger, channels)
+        whole, total = self.whole, self.survey.shapes.total()
+        if whole is None or not _needs_no_conversion(whole, preprocessing):
+            whole = _collect(self.parts(), preprocessing, total)
+        pixels = _grey_if_colourless(whole)
+        pixels = with_channels(pixels, channels or pixels.shape[1])
+        preprocessing = replace(preprocessing, channels=pixels.shape[1])
+        return TrainingImages(Subset.of(pixels), whole.names, preprocessing, total)
+
+    def _read_views(
+        self, size: Size, preprocessing: Preprocessing, channels: int | None
+    ) -> TrainingImages:
+        parts, total, sampled = self.parts(), self.survey.shapes.total(), None
+        room = max(FEWEST_SAMPLED, MOST_PIXELS // (preprocessing.height * preprocessing.width))
+        if total > room:
+            sampled = np.sort(np.random.default_rng(0).choice(total, room, replace=False))
+            parts = _only(parts, set(sampled.tolist()))
+        views, names, colourful = TensorList(), [], False
+        for block in _blocks(parts, preprocessing):
+            grey = is_grey(block.values).all()
+            colourful = colourful or (not grey and _colour_range(block.values) > 1)
+            views.extend(as_tensor(block.values[:, :1] if grey else block.values))
+            names.append(block.names)
+        channels = channels or (3 if colourful else 1)
+        images = Subset.of_views(views, channels, size, torch.device("cpu"))
+        preprocessing = replace(preprocessing, channels=channels)
+        return TrainingImages(images, join_names(names), preprocessing, total, sampled)
+
+
+@contextmanager
+def open_training(images: Images, early: Preprocessing | None = None) -> Iterator[TrainingSource]:
+    """A stream that can be read only once waits on disk, shrunk as `early` says."""
     source = open_source(images)
     with ExitStack() as stack:
         if source.runs_user_code:
             stack.enter_context(kept_random_state())
         parts: Callable[[], Iterator[Part]] = source.parts
         if source.once:
-            early = None if detail else requested
             parts = stack.enter_context(spooled(_shrink_early(part, early) for part in parts()))
         whole = source.whole()
-        found = survey(parts() if whole is None else slabs(whole))
-        size = (requested.height, requested.width) if requested else found.default_size()
-        preprocessing = Preprocessing(1, *found.detailed_size(size, detail), found.window())
-        if whole is None or not _needs_no_conversion(whole, preprocessing):
-            detailed = (preprocessing.height, preprocessing.width) != size
-            blank = _on_disk if detailed else partial(np.empty, dtype=np.uint8)
-            whole = _collect(parts(), preprocessing, found.shapes.total(), blank)
-    pixels = _grey_if_colourless(whole)
-    preprocessing = replace(preprocessing, channels=pixels.shape[1])
-    return TrainingImages(pixels, whole.names, preprocessing, size)
+        yield TrainingSource(parts, whole, survey(parts() if whole is None else slabs(whole)))
 
 
-def _requested(size: int | tuple[int, int]) -> Preprocessing:
+def read_training(images: Images, size: int | Size | None = None) -> TrainingImages:
+    """All images as thumbnails of `size`, a side or (height, width); None takes it from them."""
+    requested = requested_size(size)
+    with open_training(images, requested and Preprocessing(1, *requested)) as source:
+        return source.read(requested or source.survey.default_size())
+
+
+def requested_size(size: int | Size | None) -> Size | None:
+    if size is None:
+        return None
     try:
         sides = size if isinstance(size, tuple | list) else (size, size)
         height, width = map(operator.index, sides)
     except (TypeError, ValueError):
         raise ValueError(f"size must be a whole number or (height, width), got {size!r}") from None
     check_size(height, width, MAX_SIDE)
-    return Preprocessing(1, height, width)
+    return height, width
 
 
-def _shrink_early(part: Part, requested: Preprocessing | None) -> Part:
+def _shrink_early(part: Part, early: Preprocessing | None) -> Part:
     """Save disk space where the result does not depend on images yet to come."""
-    if requested and isinstance(part, Block) and not is_16_bit(part.values):
-        with suppress(ValueError):  # raised again, with the image's name, by `_collect`
-            return Block(part.names, shrink(part.values, requested))
+    if early and isinstance(part, Block) and not is_16_bit(part.values):
+        with suppress(ValueError):  # raised again, with the image's name, by `_blocks`
+            return Block(part.names, shrink(part.values, early), part.size)
     return part
+
+
+def _only(parts: Iterable[Part], wanted: set[int]) -> Iterator[Part]:
+    """The images at these positions, and every failure."""
+    position = 0
+    for part in parts:
+        if isinstance(part, Block):
+            rows = [row for row in range(len(part.names)) if position + row in wanted]
+            yield from (Block([part.names[row]], part.values[row : row + 1]) for row in rows)
+        elif isinstance(part, Failure) or position in wanted:
+            yield part
+        position += len(part.names) if isinstance(part, Block) else 1
+
+
+def _blocks(parts: Iterable[Part], preprocessing: Preprocessing) -> Iterator[Block]:
+    """The images with their own channels. At the end it names all that were unreadable."""
+    failures, empty = [], True
+    for result in converted(parts, partial(shrink, preprocessing=preprocessing)):
+        if isinstance(result, Failure):
+            failures.append(result)
+        elif len(result.values):
+            empty = False
+            yield result
+    if failures:
+        raise unreadable(failures)
+    if empty:
+        raise ValueError("no images to train on")
 
 
 def _needs_no_conversion(block: Block, preprocessing: Preprocessing) -> bool:
@@ -77,45 +173,21 @@ def _needs_no_conversion(block: Block, preprocessing: Preprocessing) -> bool:
     )
 
 
-def _on_disk(shape: tuple[int, ...]) -> Array:
-    """A backbone's images are many times larger than the VAE's, and most are never looked at."""
-    with tempfile.TemporaryFile() as file:
-        try:
-            os.posix_fallocate(file.fileno(), 0, math.prod(shape))  # or a full disk would crash
-        except OSError as error:
-            room = f"{math.prod(shape) / 1e9:.1f} GB of images for the backbone"
-            raise OSError(f"cannot keep {room} in TMPDIR: {error.strerror}") from error
-        return np.asarray(np.memmap(file, np.uint8, "r+", shape=shape))
-
-
-def _collect(
-    parts: Iterable[Part],
-    preprocessing: Preprocessing,
-    count: int,
-    blank: Callable[[tuple[int, ...]], Array],
-) -> Block:
+def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) -> Block:
     """Fill one array, which has one channel until the first image in colour."""
-    pixels = blank((count, 1, preprocessing.height, preprocessing.width))
+    pixels = np.empty((count, 1, preprocessing.height, preprocessing.width), np.uint8)
     names: list[Sequence[str]] = []
-    failures: list[Failure] = []
     filled = 0
-    for result in converted(parts, partial(shrink, preprocessing=preprocessing)):
-        if isinstance(result, Failure):
-            failures.append(result)
-            continue
-        if filled + len(result.values) > count:
+    for block in _blocks(parts, preprocessing):
+        if filled + len(block.values) > count:
             raise ValueError("images were added while the training set was being read")
-        if pixels.shape[1] == 1 and not is_grey(result.values).all():
-            grey, pixels = pixels, blank((count, 3, *pixels.shape[2:]))
+        if pixels.shape[1] == 1 and not is_grey(block.values).all():
+            grey, pixels = pixels, np.empty((count, 3, *pixels.shape[2:]), np.uint8)
             pixels[:filled] = grey[:filled]
             del grey
-        pixels[filled : filled + len(result.values)] = result.values[:, : pixels.shape[1]]
-        filled += len(result.values)
-        names.append(result.names)
-    if failures:
-        raise unreadable(failures)
-    if not filled:
-        raise ValueError("no images to train on")
+        pixels[filled : filled + len(block.values)] = block.values[:, : pixels.shape[1]]
+        filled += len(block.values)
+        names.append(block.names)
     return Block(join_names(names), pixels[:filled])
 
 
@@ -123,12 +195,16 @@ def _grey_if_colourless(block: Block) -> Array:
     """One channel if no pixel's colours differ by more than a level, as in lossy grey WebP."""
     if block.values.shape[1] == 1:
         return block.values
-    spread = 0
+    widest = 0
     for slab in slabs(block):
-        channels = slab.values.swapaxes(0, 1)
-        spread = max(spread, (reduce(np.maximum, channels) - reduce(np.minimum, channels)).max())
-        if spread > 1:
+        if (widest := max(widest, _colour_range(slab.values))) > 1:
             return block.values
-    if spread == 0:
+    if widest == 0:
         return block.values[:, :1]
     return np.concatenate([with_channels(slab.values, 1) for slab in slabs(block)])
+
+
+def _colour_range(values: Array) -> int:
+    """The most that any pixel's colours differ."""
+    channels = values.swapaxes(0, 1)
+    return int((reduce(np.maximum, channels) - reduce(np.minimum, channels)).max())

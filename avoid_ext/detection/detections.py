@@ -1,36 +1,22 @@
 """What `Detector.detect` returns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ..calibration.conformal import MAP_PEAK, Calibration
 from ..calibration.thresholds import Verdicts, decide
+from ..data.per_image import PerImage
+from ..data.region import region_at
 from ..data.views import Size
 from ..evidence.base import Evidence
 from .inference import Findings, Measurements
 from .model import Model
 from .regions import Box, Map, Mask, at_size, boxes_of, mask_of
-
-Item = TypeVar("Item")
-
-
-class PerImage(Sequence[Item], Generic[Item]):
-    """A list whose items are made when they are asked for, and are not kept."""
-
-    def __init__(self, make: Callable[[int], Item], count: int) -> None:
-        self._make, self._indices = make, range(count)
-
-    def __len__(self) -> int:
-        return len(self._indices)
-
-    def __getitem__(self, index: Any) -> Any:
-        chosen = self._indices[index]
-        return list(map(self._make, chosen)) if isinstance(chosen, range) else self._make(chosen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +36,11 @@ class Detections(Verdicts):
     calibration: Calibration = field(repr=False)
     _kinds: Sequence[type[Evidence]] = field(repr=False)
     _findings: Findings | None = field(repr=False)
+    _region: Tensor | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, model: Model, measured: Measurements, method: str, alpha: float) -> "Detections":
-        calibration = model.required_calibration()
+        calibration, region = model.required_calibration(), model.joint.framing.region
         return cls(
             **vars(decide(calibration, method, measured.scores, alpha)),
             method=method,
@@ -62,6 +49,7 @@ class Detections(Verdicts):
             calibration=calibration,
             _kinds=[type(kind) for kind in model.joint.kinds],
             _findings=measured.findings,
+            _region=None if region is None else region.cpu(),
         )
 
     def __len__(self) -> int:
@@ -90,8 +78,7 @@ class Detections(Verdicts):
     @property
     def maps(self) -> Sequence[Map]:
         """float32 at each image's own size, in standard deviations above normal images."""
-        coarse = self.findings.maps
-        return PerImage(lambda index: at_size(coarse[index], self.sizes[index]), len(self))
+        return PerImage(lambda at: self.map_at(at, self.sizes[at]), len(self.findings.maps))
 
     @property
     def masks(self) -> Sequence[Mask]:
@@ -99,7 +86,7 @@ class Detections(Verdicts):
 
         An image that passes has an empty mask, and one flagged for local evidence never has.
         """
-        return PerImage(self._mask, len(self.findings.maps))
+        return PerImage(lambda at: self.mask_at(at, self.sizes[at]), len(self.findings.maps))
 
     @property
     def boxes(self) -> Sequence[list[Box]]:
@@ -107,9 +94,20 @@ class Detections(Verdicts):
         masks = self.masks
         return PerImage(lambda at: boxes_of(masks[at]) if self.is_ood[at] else [], len(self))
 
-    @property
-    def is_explained(self) -> bool:
-        return self._findings is not None
+    def map_at(self, index: int, size: Size) -> Map:
+        """One image's map at any size. Outside the region it has its lowest value."""
+        resized = at_size(self.findings.maps[index], size)
+        if self._region is not None:
+            resized[~region_at(self._region, size).numpy()] = resized.min()
+        return resized
+
+    def mask_at(self, index: int, size: Size) -> Mask:
+        if not self.is_ood[index] or not any(kind.local for kind in self._kinds):
+            return np.zeros(size, bool)
+        alpha = max(self.alpha, self.calibration.smallest_alpha)
+        level = -self.calibration.threshold(MAP_PEAK, alpha)
+        local = self._kinds[self._strongest[index]].local
+        return mask_of(self.map_at(index, size), level, surely=local)
 
     @property
     def findings(self) -> Findings:
@@ -121,10 +119,5 @@ class Detections(Verdicts):
     def _strongest(self) -> NDArray[np.intp]:
         """The kind with the smallest p-value. Far outliers tie, so surprise breaks ties."""
         p_values = np.stack(list(self.evidence.values()), axis=1)
-        return np.lexsort((-self.findings.surprises, p_values))[:, 0]
-
-    def _mask(self, index: int) -> Mask:
-        if not self.is_ood[index] or not any(kind.local for kind in self._kinds):
-            return np.zeros(self.sizes[index], bool)
-        level = -self.calibration.threshold(MAP_PEAK, self.alpha)
-        return mask_of(self.maps[index], level, surely=self._kinds[self._strongest[index]].local)
+        precedence = np.array([kind.precedence for kind in self._kinds])
+        return np.lexsort((-precedence * self.findings.surprises, p_values))[:, 0]

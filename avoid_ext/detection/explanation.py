@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from ..data.views import Size
 from .detections import Detections
-from .regions import at_size
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,6 @@ class Explanation:
     @classmethod
     def of(cls, found: Detections, size: Size) -> Self:
         maps = np.empty((len(found), *size), np.float32)
-        for index, coarse in enumerate(found.findings.maps):
-            maps[index] = coarse if coarse.shape == size else at_size(coarse, size)
+        for index in range(len(found)):
+            maps[index] = found.map_at(index, size)
         return cls(maps, found.evidence, found.surprises, found.reasons)

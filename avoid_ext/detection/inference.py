@@ -48,20 +48,21 @@ def measure(
     # Neither shortcut suits another's network, which may wait for the GPU or keep tensors.
     vae, backbone = model.networks.vae, model.networks.backbone
     own = (vae is None or type(vae) is VAE) and backbone is None
-    replays = own and cuda_graphs and model.device.type == "cuda"
+    replays = own and not model.preprocessing.areas and cuda_graphs and model.device.type == "cuda"
     replays = replays and not isinstance(getattr(scorer, "complexity", None), FileComplexity)
     names, sizes, scores, explained = [], list[Size](), list[Tensor](), list[Explained]()
     for batch in _batches(model, images):
         names.append(batch.readable)
         sizes += batch.sizes
-        pixels = to_device(batch.pixels, model.device)
-        with torch.inference_mode(own):
-            if explain:
-                explained.append(Explained(*(part.cpu() for part in model.joint.explain(pixels))))
-            if explain and scorer is model.joint:
-                scores.append(explained[-1].scores)
-            else:
-                scores.append(replayed(scorer, pixels) if replays else scorer(pixels))
+        for run in batch.runs:
+            pixels = to_device(run, model.device)
+            with torch.inference_mode(own):
+                if explain:
+                    explained.append(Explained(*(x.cpu() for x in model.joint.explain(pixels))))
+                if explain and scorer is model.joint:
+                    scores.append(explained[-1].scores)
+                else:
+                    scores.append(replayed(scorer, pixels) if replays else scorer(pixels))
     findings = _findings(explained) if explain else None
     return Measurements(join_names(names), sizes, joined(scores).cpu().numpy(), findings)
 
@@ -72,7 +73,7 @@ def _batches(model: Model, images: Images | Batch) -> Iterator[Batch]:
         yield images
         return
     shape, batch = model.preprocessing, None
-    length = BATCH_PIXELS[model.device.type] // (shape.height * shape.width)
+    length = shape.batch_length(BATCH_PIXELS[model.device.type])
     for batch in read_batches(images, shape, batch_size=length):
         yield batch
     if batch is None:

@@ -6,8 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from ..calibration.conformal import Calibration
+from ..calibration.conformal import UNCALIBRATED, Calibration
 from ..data import Preprocessing
+from ..data.tolerance import Tolerance
 from ..data.views import Size
 from ..evidence.joint import Joint
 from ..models import for_scoring
@@ -53,6 +54,8 @@ class Model:
     seed: int
     precision: str
     deduplicate: bool
+    tolerance: Tolerance
+    resolution: int | str
     scorers: dict[str, Scorer] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -66,15 +69,12 @@ class Model:
         if method not in self.scorers:
             check_method(method)
             raise ValueError(
-                f"this detector was fitted for {', '.join(self.scorers)}, and not for {method}; "
-                "fit it again with that among its methods= (--methods)"
+                f"this detector was fitted for {', '.join(self.scorers)}, and not for {method}, "
+                "which needs 100 distinct images and a place in methods= (--methods)"
             )
         return self.scorers[method]
 
     def required_calibration(self) -> Calibration:
         if self.calibration is None:
-            raise ValueError(
-                "p-values need normal images that the VAE has never seen: "
-                "pass them to fit(..., calibration=) or to calibrate()"
-            )
+            raise ValueError(UNCALIBRATED)
         return self.calibration

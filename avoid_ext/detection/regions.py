@@ -15,6 +15,8 @@ NEAR_PEAK = 0.2  # of the way from a map's highest value down to its median
 
 
 def at_size(coarse: Map, size: Size) -> Map:
+    if coarse.shape == size:
+        return coarse.copy()
     return resize_maps(torch.tensor(coarse, device="cpu")[None], size)[0].numpy()
 
 

@@ -4,15 +4,18 @@ import numbers
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
 
+from ..data.tolerance import NO_TOLERANCE, ToleranceOption, as_tolerance
 from ..evidence.choice import check_names
 from ..runtime.files import StrPath
-from ..runtime.options import PAPER_METHODS, check_compressor, check_method
+from ..runtime.options import AUTO, PAPER_METHODS, check_compressor, check_method
 
 Names = str | Iterable[str] | None
+RESOLUTIONS = range(32, 8193)
 
 
 def as_names(names: Names) -> tuple[str, ...] | None:
@@ -36,6 +39,9 @@ class Settings:
     deduplicate: bool
     evidence: tuple[str, ...] | None
     methods: tuple[str, ...] | None
+    resolution: int | str
+    tolerance: ToleranceOption
+    region: Any
 
     def __post_init__(self) -> None:
         seed, n_id, vae, backbone = self.seed, self.n_id, self.vae, self.backbone
@@ -52,10 +58,27 @@ class Settings:
             check_names(self.evidence)
         for method in self.methods or ():
             check_method(method)
+        as_tolerance(self.tolerance)
+        if self.resolution not in (AUTO, "native") and self.resolution not in RESOLUTIONS:
+            raise ValueError(
+                f"resolution must be 'auto', 'native' or a side from {RESOLUTIONS[0]} to "
+                f"{RESOLUTIONS[-1]} pixels, got {self.resolution!r}"
+            )
         # NumPy's numbers would not go into the model file's JSON.
+        if not isinstance(self.resolution, str):
+            object.__setattr__(self, "resolution", int(self.resolution))
         object.__setattr__(self, "seed", int(seed))
         object.__setattr__(self, "n_id", None if n_id is None else int(n_id))
         object.__setattr__(self, "deduplicate", bool(self.deduplicate))
+
+    def refuse_camera_options(self) -> None:
+        """For a fit in which they would have no effect."""
+        widened = self.tolerance != AUTO and as_tolerance(self.tolerance) != NO_TOLERANCE
+        if widened or self.resolution != AUTO:
+            raise ValueError(
+                f"{'tolerance' if widened else 'resolution'} is for the evidence of camera images, "
+                "whose median long side is above 64 pixels; this fit works on thumbnails"
+            )
 
     @property
     def paper_methods(self) -> tuple[str, ...]:

@@ -16,6 +16,9 @@ class Summary:
         smallest_alpha: the lowest that `is_ood` accepts; None without calibration images.
         false_alarm_range: where the share of normal images flagged at `alpha` falls, in nine fits
             out of ten.
+        left_out: how many camera images `joint` was fitted to, leaving each out in turn. `train`
+            and `held_out` are then the VAE's alone, and zero without one.
+        notes: further sentences on how the fit went.
         oddest: the names and `joint` scores of the least normal of `examined` images, lowest first.
             Names may be private, so a model file does not keep them.
     """
@@ -32,13 +35,18 @@ class Summary:
     smallest_alpha: float | None = None
     false_alarm_range: tuple[float, float] | None = None
     examined: int = 0
+    left_out: int = 0
+    notes: tuple[str, ...] = ()
     oddest: tuple[tuple[str, float], ...] = ()
 
     def facts(self) -> list[str]:
+        parts = f"{self.train:,} train, {self.held_out:,} are held out"
+        if self.left_out:
+            parts = f"{self.left_out:,} fill the memory banks, each left out in turn,"
         lines = [
             f"Fitted to {self.images:,} images, {self.duplicates:,} of them duplicates: "
-            f"{self.train:,} train, {self.held_out:,} are held out "
-            f"and {self.calibration:,} calibrate.",
+            f"{parts} and {self.calibration:,} calibrate.",
+            *self.notes,
         ]
         if self.held_out_elbo is not None:
             lines.append(

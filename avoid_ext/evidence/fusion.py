@@ -30,15 +30,22 @@ class WeightedSum(Component, type_name="weighted_sum"):
         """Over the kinds that are primary, or else over the others."""
         used = torch.tensor([fit.kind.primary == primary for fit in fits])
         weights = used * torch.tensor([fit.weight for fit in fits])
+        tail_weights = used * torch.tensor([fit.tail_weight for fit in fits])
+        if not weights.any():  # every kind was meant to add only to others
+            weights = used.float()
+        total = weights.sum() if primary else 1
         return cls(
-            weights=weights / weights.sum() if primary else weights,
-            tail_weights=used * torch.tensor([fit.tail_weight for fit in fits]),
+            weights=weights / total,
+            tail_weights=tail_weights / total,
             tail_starts=torch.tensor([fit.tail_start for fit in fits]),
         )
 
-    def forward(self, surprises: Tensor) -> Tensor:
+    def terms(self, surprises: Tensor) -> Tensor:
         tails = (surprises - self.tail_starts).relu_()
-        return torch.addcmul(surprises * self.weights, tails, self.tail_weights).sum(1)
+        return torch.addcmul(surprises * self.weights, tails, self.tail_weights)
+
+    def forward(self, surprises: Tensor) -> Tensor:
+        return self.terms(surprises).sum(1)
 
 
 class Support(Component, type_name="support"):

@@ -1,5 +1,6 @@
 """The `joint` scorer: views, features, evidence and fusion, in one pass."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..features import Features
+from ..features import Features, Framing
 from ..features.base import extract
 from ..models.component import Component
 from ..runtime.chunks import chunks, joined
@@ -22,15 +23,21 @@ class Explained(NamedTuple):
     scores: Tensor  # [B]
     surprises: Tensor  # [B, K], in nats
     reasons: Tensor  # int64 [B, K], which of each kind's `reasons` applies
-    maps: Tensor  # [B, rows, columns], in standard deviations; the mean of the kinds' maps
+    maps: Tensor  # [B, rows, columns], in standard deviations
 
 
 class Joint(Component, Scorer, type_name="joint"):
-    """Minus the total surprise, in nats. `Detector.scorer("joint")` hands out a fitted one."""
+    """Minus the total surprise, in nats. `Detector.scorer("joint")` hands out a fitted one.
 
+    Attributes:
+        weighs_maps: each kind's map counts by what that kind adds to the image's score.
+    """
+
+    framing: Framing
     extractors: Any  # an nn.ModuleList of `Extractor`
     kinds: Any  # an nn.ModuleList of `Evidence`
     fusion: Fusion
+    weighs_maps: bool
 
     @property
     def names(self) -> list[str]:
@@ -52,27 +59,31 @@ class Joint(Component, Scorer, type_name="joint"):
 
     def _features(self, images: Tensor) -> Iterator[Features]:
         length = min([extractor.chunk_length(images) for extractor in self.extractors])
-        return (extract(self.extractors, chunk) for chunk in chunks(images, length))
+        return (extract(self.extractors, self.framing(chunk)) for chunk in chunks(images, length))
 
     def _explain(self, features: Features, images: Tensor) -> Explained:
         findings: list[Finding] = [kind(features, True) for kind in self.kinds]
         surprises = self.fusion.surprises([finding.values for finding in findings])
         first = torch.zeros_like(surprises[:, 0], dtype=torch.int64)
         reasons = [first if finding.reason is None else finding.reason for finding in findings]
-        maps = [finding.map for finding in findings if finding.map is not None]
         return Explained(
             finite(self.fusion(surprises)),
             surprises.nan_to_num(LARGEST),
             torch.stack(reasons, dim=1),
-            _mean_map(maps or [first[:, None, None].float()], images.shape[2:]).nan_to_num(),
+            self._map(findings, surprises, images.shape[2:]).nan_to_num(),
         )
 
-
-def _mean_map(maps: list[Tensor], size: Sequence[int]) -> Tensor:
-    """A lone map keeps its own grid, which is often far smaller than the image."""
-    if len(maps) == 1:
-        return maps[0]
-    return torch.stack([resize_maps(one, size) for one in maps]).mean(0)
+    def _map(self, findings: list[Finding], surprises: Tensor, size: Sequence[int]) -> Tensor:
+        """The mean of the kinds' maps. It keeps their grid where it can, which is far smaller."""
+        maps = {at: finding.map for at, finding in enumerate(findings) if finding.map is not None}
+        if len(maps) < 2:
+            return next(iter(maps.values()), 0 * surprises[:, :1, None])
+        if not self.weighs_maps:
+            return torch.stack([resize_maps(one, size) for one in maps.values()]).mean(0)
+        total, grid = self.fusion.total, max((x.shape[1:] for x in maps.values()), key=math.prod)
+        weights = (total.terms(surprises) + total.weights)[:, list(maps), None, None] + 1e-6
+        stacked = torch.stack([resize_maps(one, grid) for one in maps.values()], dim=1)
+        return (weights * stacked).sum(1) / weights.sum(1)
 
 
 def resize_maps(maps: Tensor, size: Sequence[int]) -> Tensor:

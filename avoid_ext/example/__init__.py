@@ -1,6 +1,7 @@
 """The embedded example: clothes from Fashion-MNIST as normal images, and four kinds of outlier.
 
 The images are by Zalando Research; LICENSE in this folder has their terms and says which they are.
+`plate` and `write_plates` draw camera images.
 """
 
 from importlib.resources import files
@@ -11,6 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ..faults import apply_fault
+from .plates import plate, write_plates
+
+__all__ = ["clothes", "digits", "outliers", "plate", "write_plates"]
 
 
 def clothes() -> tuple[Tensor, Tensor]:

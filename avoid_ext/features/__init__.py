@@ -3,14 +3,22 @@
 from .backbone import BackboneFeatures
 from .base import Extractor, Features
 from .cache import FeatureCache
+from .dense_backbone import DenseBackboneFeatures
+from .filter_bank import FilterBankFeatures
+from .framing import Framing
+from .photometry import Photometry
 from .statistics import ImageStatistics
 from .vae import VAEFeatures
 
 __all__ = [
     "BackboneFeatures",
+    "DenseBackboneFeatures",
     "Extractor",
     "FeatureCache",
     "Features",
+    "FilterBankFeatures",
+    "Framing",
     "ImageStatistics",
+    "Photometry",
     "VAEFeatures",
 ]

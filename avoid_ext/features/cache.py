@@ -1,5 +1,6 @@
 """The features of a fit's images, each computed once."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
@@ -8,12 +9,11 @@ from torch import Tensor
 
 from ..data.subset import Subset
 from ..data.tensor_list import TensorList
-from ..data.views import view
 from ..runtime.chunks import chunks
 from ..runtime.progress import progress_bar
-from .base import Extractor, Features
+from .base import Extractor, Features, extract
+from .framing import Framing
 
-MOST_MAP_BYTES = 1 << 31  # of each feature that has a value for every place
 BATCH = 256
 
 
@@ -21,17 +21,29 @@ class FeatureCache:
     """An extractor runs when one of its features is first asked for, and all stay on the CPU.
 
     Feature maps are far larger than vectors. They wait in a temporary file, and those of later
-    images are dropped once it is full.
+    images are dropped once it holds `most_bytes`.
 
     Args:
         extractors: each with the number of the first images that it is to see.
+        groups: [N]; images of one group are not independent of each other.
     """
 
-    def __init__(self, extractors: dict[Extractor, int], images: Subset) -> None:
-        self.images = images
+    def __init__(
+        self,
+        extractors: dict[Extractor, int],
+        framing: Framing,
+        images: Subset,
+        groups: Tensor,
+        most_bytes: float = math.inf,
+    ) -> None:
+        self.images, self.groups = images, groups
+        self._framing, self._most_bytes = framing, most_bytes
         self._waiting = {name: pair for pair in extractors.items() for name in pair[0].provides}
         self._vectors: Features = {}
         self._maps: dict[str, TensorList] = defaultdict(TensorList)
+
+    def __len__(self) -> int:
+        return len(self.images)
 
     def __getitem__(self, name: str) -> Tensor:
         """A feature that is one vector for each image, [N, F]."""
@@ -64,24 +76,22 @@ class FeatureCache:
             return
         extractor, count = self._waiting[wanted]
         vectors: dict[str, list[Tensor]] = {}
-        for features in _features_of(extractor, self.images.select(slice(count))):
+        for features in self._extracted(extractor, self.images.select(slice(count))):
             for name, values in features.items():
                 if not values.isfinite().all():
                     raise ValueError(f"some normal images give NaN or infinity as their {name}")
                 if values.dim() == 2:
                     vectors.setdefault(name, []).append(values.cpu())
-                elif self._maps[name].nbytes < MOST_MAP_BYTES:
+                elif self._maps[name].nbytes < self._most_bytes:
                     self._maps[name].extend(values.cpu().contiguous())
         self._vectors |= {name: torch.cat(parts) for name, parts in vectors.items()}
         for name in extractor.provides:
             del self._waiting[name]
 
-
-def _features_of(extractor: Extractor, images: Subset) -> Iterator[Features]:
-    source = images if extractor.size == images.pixels.shape[2:] else images.in_detail()
-    with progress_bar() as bar:
-        task = bar.add_task("Extracting features", total=len(images))
-        for batch in source.batches():
-            for chunk in chunks(batch, extractor.chunk_length(batch)):
-                yield extractor(view(chunk, extractor.size))
-                bar.advance(task, len(chunk))
+    def _extracted(self, extractor: Extractor, images: Subset) -> Iterator[Features]:
+        with progress_bar() as bar:
+            task = bar.add_task("Extracting features", total=len(images))
+            for batch in images.view_batches():
+                for chunk in chunks(batch, extractor.chunk_length(batch)):
+                    yield extract([extractor], self._framing(chunk))
+                    bar.advance(task, len(chunk))

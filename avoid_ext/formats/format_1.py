@@ -26,7 +26,7 @@ from ..evidence.kinds.patch import Patch
 from ..evidence.kinds.spot import Spot
 from ..evidence.kinds.texture import Texture
 from ..evidence.kinds.tone import Tone
-from ..features import BackboneFeatures, ImageStatistics, VAEFeatures
+from ..features import BackboneFeatures, Framing, ImageStatistics, VAEFeatures
 from ..models.component import describe
 from ..scorers.base import LARGEST
 from .tensor_file import under
@@ -53,6 +53,11 @@ def migrate(old: Tensors, settings: dict[str, Any]) -> tuple[Tensors, dict[str, 
     methods = ["avoid", "php", "dec", "elbo", "iwae"]
     return tensors, settings | {
         "vae": {"type": settings["vae"], "config": architecture},
+        "preprocessing": settings["preprocessing"] | {"areas": None},
+        "summary": settings["summary"] | {"left_out": 0, "notes": []},
+        "tolerance": {"light": 0, "shift": 0, "jpeg": None, "rotation": 0, "flips": False},
+        "resolution": "auto",
+        "calibration": methods,
         "joint": describe(joint, "joint", tensors),
         "paper": {"methods": methods, "prior": {"type": "lstm"}, "complexity": complexity},
     }
@@ -84,7 +89,9 @@ def _joint(plain: Tensors, backed: Tensors, size: Any) -> Joint:
         )
         patches = MemoryBank(**under(backed, "patches"), nearest=1)
         kinds.append(Meaning(bank=MemoryBank(**under(backed, "images"), nearest=10)))
-        kinds.append(Patch(bank=patches, map_scale=_map_scale(backed, "places"), worst=8))
+        kinds.append(
+            Patch(bank=patches, map_scale=_map_scale(backed, "places"), worst=8, smoothing=0)
+        )
         surprises.append(_surprise(backed))
         owners += [5, 6]
         support = Support(total=total, surprise=_surprise(backed, "rest"), weight=0.5, start=3.0)
@@ -96,7 +103,13 @@ def _joint(plain: Tensors, backed: Tensors, size: Any) -> Joint:
         total=total,
         support=support,
     )
-    return Joint(extractors=nn.ModuleList(extractors), kinds=nn.ModuleList(kinds), fusion=fusion)
+    return Joint(
+        framing=Framing(margin=0, region=None),
+        extractors=nn.ModuleList(extractors),
+        kinds=nn.ModuleList(kinds),
+        fusion=fusion,
+        weighs_maps=False,
+    )
 
 
 def _plain_kinds(parts: Tensors) -> list[nn.Module]:

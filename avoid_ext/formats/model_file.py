@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from torch import Tensor, nn
 
 from ..calibration.conformal import MAP_PEAK, Calibration
 from ..data import Preprocessing
-from ..data.records import MAX_SIDE, check_size
+from ..data.records import MAX_DETAIL, MAX_SIDE, check_size
+from ..data.tolerance import Tolerance
 from ..detection.model import Model, Networks
 from ..detection.summary import Summary
 from ..evidence import kinds  # noqa: F401, for their types
@@ -24,14 +26,18 @@ from .format_1 import migrate
 from .tensor_file import flatten, read_tensors, under, write_tensors
 
 
-def save_model(model: Model, path: StrPath) -> None:
+def save_model(model: Model, path: StrPath, with_backbone: bool | None = None) -> None:
+    """By default the backbone's weights go into the file only if they came out of one."""
     vae, backbone = model.networks.vae, model.networks.backbone
+    if with_backbone is None:
+        with_backbone = backbone is not None and not isinstance(backbone.files, Path)
     paper, calibration = model.paper, model.calibration
     scores = calibration.scores if calibration else {}
     parts: dict[str, Mapping[str, Tensor]] = {
         "vae": {} if vae is None else vae.state_dict(),
         "prior": paper.prior.state_dict() if paper and paper.prior else {},
         "known": model.known,
+        "backbone": networks.bundled_files(backbone) if backbone and with_backbone else {},
         "calibration": {name: torch.from_numpy(values) for name, values in scores.items()},
     }
     tensors = flatten(parts) | ({"noise": paper.noise} if paper else {})
@@ -42,7 +48,10 @@ def save_model(model: Model, path: StrPath) -> None:
         "backbone": backbone and networks.describe_backbone(backbone.origin, path),
         "joint": describe(model.joint, "joint", tensors),
         "paper": paper and networks.describe_paper(paper),
+        "calibration": sorted(scores),
         "summary": asdict(replace(model.summary, oddest=())),
+        "tolerance": asdict(model.tolerance),
+        "resolution": model.resolution,
         "seed": model.seed,
         "precision": model.precision,
         "deduplicate": model.deduplicate,
@@ -72,7 +81,8 @@ def load_model(
                 raise ValueError(f"this model was fitted without a {name}, and cannot be given one")
         network = None
         if settings["backbone"]:
-            pretrained = networks.find_backbone(settings["backbone"], path, backbone)
+            bundled = under(tensors, "backbone")
+            pretrained = networks.find_backbone(settings["backbone"], bundled, path, backbone)
             network = Backbone(pretrained, device, precision)
         return _assemble(tensors, settings, device, precision, vae, network), precision
     except torch.OutOfMemoryError:
@@ -93,6 +103,8 @@ def _assemble(
     preprocessing = networks.from_json(Preprocessing, settings["preprocessing"])
     height, width = settings["size"]
     check_size(height, width, MAX_SIDE)
+    if not preprocessing.areas:
+        check_size(preprocessing.height, preprocessing.width, MAX_DETAIL)
     if settings["vae"]:
         weights, channels = under(tensors, "vae"), preprocessing.channels
         vae = networks.load_vae(settings["vae"], weights, channels, (height, width), vae)
@@ -101,8 +113,8 @@ def _assemble(
     paper = settings["paper"] and networks.load_paper(settings["paper"], tensors, device)
     summary, calibration = networks.from_json(Summary, settings["summary"]), None
     if summary.calibration:
-        names = ("joint", MAP_PEAK, *joint.names, *(paper.methods if paper else ()))
-        scores = {name: tensors[f"calibration.{name}"].numpy() for name in names}
+        names = {"joint", MAP_PEAK, *joint.names, *settings["calibration"]}
+        scores = {name: tensors[f"calibration.{name}"].numpy() for name in sorted(names)}
         calibration = Calibration(scores, summary.calibration_groups)
     return Model(
         preprocessing=preprocessing,
@@ -113,8 +125,9 @@ def _assemble(
         paper=paper,
         calibration=calibration,
         summary=summary,
+        tolerance=networks.from_json(Tolerance, settings["tolerance"]),
         known={part: tensors[f"known.{part}"] for part in ("vae", "joint")},
-        **{name: settings[name] for name in ("seed", "precision", "deduplicate")},
+        **{name: settings[name] for name in ("seed", "precision", "deduplicate", "resolution")},
     )
 
 

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ..data.views import Size
 from ..models import VAE, Architecture, LSTMPrior, private_copy
-from ..models.pretrained import Origin, Pretrained, load_pretrained
+from ..models.backbone import Backbone
+from ..models.pretrained import Origin, Pretrained, load_from_files, load_pretrained, read_files
 from ..models.weights import assign
 from ..runtime.files import StrPath
 from ..scorers import Complexity, FileComplexity
@@ -82,9 +83,22 @@ def describe_backbone(origin: Origin, path: StrPath) -> Entry:
     return asdict(origin)
 
 
-def find_backbone(entry: Entry, path: StrPath, place: StrPath | None) -> Pretrained:
-    """At `place`, or else where the model file at `path` says."""
+def bundled_files(backbone: Backbone) -> dict[str, Tensor]:
+    """The backbone's own files, byte for byte."""
+    files = read_files(backbone.files)
+    return {name: torch.frombuffer(bytearray(files[name]), dtype=torch.uint8) for name in files}
+
+
+def find_backbone(
+    entry: Entry, bundled: dict[str, Tensor], path: StrPath, place: StrPath | None
+) -> Pretrained:
+    """At `place`, or else among the `bundled` files, or else where the model at `path` says."""
     origin = from_json(Origin, entry)
+    if bundled and place is None:
+        found = load_from_files({name: bundled[name].numpy().tobytes() for name in bundled})
+        if origin.revision is None:
+            origin = replace(origin, source=str(Path(path).resolve().parent / origin.source))
+        return replace(found, origin=origin)
     if place is None and origin.revision is None:
         place = Path(path).resolve().parent / origin.source
         if not place.is_dir():

@@ -1,5 +1,6 @@
 """A frozen pretrained network, prepared for its device and precision."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -21,9 +22,14 @@ class Backbone(nn.Module):
 
     def __init__(self, pretrained: Pretrained, device: torch.device, precision: str) -> None:
         super().__init__()
-        self.origin, self.side = pretrained.origin, pretrained.side
+        self.origin, self.side, self.files = pretrained.origin, pretrained.side, pretrained.files
         network: Any = pretrained.network
         self.network: nn.Module = network.to(memory_format=torch.channels_last)
+        self.patch_size: int | None = None  # of a plain vision transformer
+        resizes = "interpolate_pos_encoding" in inspect.signature(network.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizes else {}
+        if hasattr(network.config, "hidden_size") and not hasattr(network.config, "depths"):
+            self.patch_size = getattr(network.config, "patch_size", None)
         self.reduced = precision == "bfloat16"
         self.register_buffer("black", pretrained.black)
         self.register_buffer("step", (pretrained.white - pretrained.black) / 255)
@@ -39,10 +45,30 @@ class Backbone(nn.Module):
             network.set_attn_implementation("sdpa")
         self.to(device).eval().requires_grad_(False)
 
+    def takes_any_size(self) -> bool:
+        """Whether it is a plain vision transformer that does, or a convolutional network."""
+        side = self.patch_size or 32
+        try:
+            _, hidden = self(self.black.new_zeros(1, 3, 2 * side, 3 * side))
+        except (RuntimeError, ValueError):
+            return False
+        if self.patch_size:
+            return bool(hidden[1].shape == hidden[-1].shape and hidden[-1].dim() == 3)
+        return all(state.dim() == 4 for state in hidden)
+
+    def stop_after(self, layer: int) -> None:
+        """Drops a transformer's later layers, which would only take time."""
+        count = getattr(self.network.config, "num_hidden_layers", None)
+        for part in list(self.network.modules()) if self.patch_size else ():
+            if isinstance(part, nn.ModuleList) and len(part) == count:
+                del part[layer:]
+
     def forward(self, levels: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         pixels = torch.addcmul(self.black, levels, self.step)
         with in_bfloat16(levels.device, self.reduced):
             outputs = self.network(
-                pixel_values=pixels.to(memory_format=torch.channels_last), output_hidden_states=True
+                pixel_values=pixels.to(memory_format=torch.channels_last),
+                output_hidden_states=True,
+                **self.options,
             )
         return outputs.last_hidden_state.float(), outputs.hidden_states

@@ -1,9 +1,10 @@
-"""Finds, loads and identifies a pretrained image network. Only this imports the optional extra."""
+"""Finds, loads and identifies a pretrained image network."""
 
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -50,16 +51,12 @@ class Pretrained:
     black: Tensor
     white: Tensor
     origin: Origin
+    files: Path | Mapping[str, bytes]  # its folder, or the contents of one that is not kept
 
 
 def load_pretrained(source: StrPath, revision: str | None = None) -> Pretrained:
     """Reads safetensors and JSON alone, and runs no code that comes with them."""
-    try:
-        import transformers
-    except ImportError as error:
-        raise ImportError(
-            'a backbone needs the optional extra: pip install ".[backbone]" in the source folder'
-        ) from error
+    import transformers
 
     if os.path.isdir(source):
         folder = Path(source).resolve()
@@ -88,24 +85,46 @@ def load_pretrained(source: StrPath, revision: str | None = None) -> Pretrained:
         raise ValueError(f"cannot use {name} as a backbone: {cause}") from error
     weights = [weight for key, weight in network.state_dict().items() if "pooler" not in key]
     origin = Origin(name, revision, _fingerprint(weights), response)
-    return Pretrained(network, side, black, white, origin)
+    return Pretrained(network, side, black, white, origin, folder)
+
+
+def read_files(files: Path | Mapping[str, bytes]) -> Mapping[str, bytes]:
+    """All that `load_from_files` needs, by name."""
+    if isinstance(files, Path):
+        return {file.name: file.read_bytes() for file in _files_in(files)}
+    return files
+
+
+def load_from_files(files: Mapping[str, bytes]) -> Pretrained:
+    with TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, Path(name).name).write_bytes(content)
+        return replace(load_pretrained(folder), files=files)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return sorted({file for pattern in FILES for file in folder.glob(pattern)})
 
 
 def _download(name: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     fetch = partial(snapshot_download, name, revision=revision, allow_patterns=FILES)
-    if revision:  # a commit never changes, so a copy in the cache needs no request
-        with suppress(OSError, ValueError):
-            if any((folder := Path(fetch(local_files_only=True))).glob("*.safetensors")):
-                return folder
+    with suppress(OSError, ValueError):  # a whole copy in the cache needs no request
+        folder = Path(fetch(local_files_only=True))
+        if all(any(folder.glob(pattern)) for pattern in FILES[:3]):
+            return folder
     try:
+        validate_repo_id(name)
+        print(f"Downloading the backbone {name} from Hugging Face, once.", file=sys.stderr)
         return Path(fetch())
     except Exception as error:  # the HTTP client's own errors among them
         raise ValueError(
             f"the backbone {name} is not a folder, and cannot be fetched from Hugging Face "
-            f"({type(error).__name__}); check the name and the connection, or give a folder that "
-            "holds its files as backbone= (--backbone)"
+            f"({type(error).__name__}); check the name and the connection, give a folder that "
+            "holds its files as backbone= (--backbone), or fit without one, with backbone=None "
+            "(--backbone none)"
         ) from error
 
 
@@ -114,7 +133,7 @@ def _read(transformers: Any, folder: Path) -> tuple[Any, nn.Module]:
     see a folder of links to FILES alone, and are told the attention."""
     safe = {"local_files_only": True, "trust_remote_code": False}
     with TemporaryDirectory() as links:
-        for file in {file for pattern in FILES for file in folder.glob(pattern)}:
+        for file in _files_in(folder):
             Path(links, file.name).symlink_to(file)
         processor = transformers.AutoImageProcessor.from_pretrained(links, **safe)
         network, loading = transformers.AutoModel.from_pretrained(

@@ -8,44 +8,46 @@ from ..detector import Detector
 from ..runtime.files import StrPath, write_atomically
 from . import plots
 from .evaluation import NORMAL, Evaluation
-from .pictures import cards
+from .gallery import Gallery, Shown
+from .pictures import card
 from .tally import Tally
 from .text import printable
 
 CARDS_A_SET = 4
 
 
-def write_score_report(path: StrPath, detector: Detector, source: str, tally: Tally) -> None:
-    sections = [_section(detector, source, tally, None)]
-    _write(path, "score.html", detector=detector, sections=sections)
+def write_score_report(
+    path: StrPath, detector: Detector, source: str, tally: Tally, gallery: Gallery
+) -> None:
+    section = _section(detector, source, tally, gallery.unusual)
+    shape, borderline = detector.preprocessing, gallery.just_flagged + gallery.just_passed
+    section["borderline"] = [card(shown, shape) for shown in borderline]
+    _write(path, "score.html", detector=detector, sections=[section])
 
 
 def write_evaluation_report(path: StrPath, evaluation: Evaluation) -> None:
-    detector, method = evaluation.detector, evaluation.methods[0]
-    sections = []
+    detector, sections, charts = evaluation.detector, [], {}
     for name, batch in evaluation.sets.items():
-        tally = Tally(found := evaluation.found[name][method])
+        tally, gallery = Tally(found := evaluation.found[name][evaluation.methods[0]]), Gallery()
         tally.add(batch, found)
+        gallery.add(batch, found)
         title = "Normal test images" if name == NORMAL else name
-        sections.append(_section(detector, title, tally, CARDS_A_SET))
-    _write(
-        path,
-        "evaluation.html",
-        detector=detector,
-        sections=sections,
-        evaluation=evaluation,
-        roc_curves=plots.roc_curves(evaluation),
-        densities=plots.densities(evaluation),
-        ranks_and_latents=evaluation.has_paper_scores and plots.ranks_and_latents(evaluation),
-    )
+        sections.append(_section(detector, title, tally, gallery.unusual[:CARDS_A_SET]))
+    if NORMAL in evaluation.sets:
+        charts = {"roc": plots.roc_curves(evaluation), "densities": plots.densities(evaluation)}
+    if evaluation.has_paper_scores:
+        charts["latents"] = plots.ranks_and_latents(evaluation)
+    values = {"sections": sections, "evaluation": evaluation, "charts": charts}
+    _write(path, "evaluation.html", detector=detector, **values)
 
 
-def _section(detector: Detector, title: str, tally: Tally, most: int | None) -> dict[str, Any]:
+def _section(detector: Detector, title: str, tally: Tally, images: list[Shown]) -> dict[str, Any]:
     return {
         "title": title,
         "tally": tally,
         "distribution": plots.distribution(tally),
-        "cards": cards(tally.unusual[:most], detector.preprocessing),
+        "cards": [card(shown, detector.preprocessing) for shown in images],
+        "borderline": [],
     }
 
 

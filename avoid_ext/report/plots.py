@@ -31,16 +31,14 @@ CURVE_IMAGES, EMBEDDED_IMAGES = 500, 1500  # of each set, and of all together
 
 def distribution(tally: Tally) -> str:
     figure, (axes,) = _panels(1, 1, 9.6, 2.4)
-    normal = 100 * tally.bin(tally.normal) / len(tally.normal)
-    axes.stairs(
-        normal, tally.edges, fill=True, color=NORMAL_COLOUR, alpha=0.4, label="normal images"
-    )
-    scored = 100 * tally.histogram / max(tally.scored, 1)
-    axes.stairs(scored, tally.edges, color="#222222", linewidth=1.5, label="scored images")
-    axes.axvline(tally.threshold, color=ALARM_COLOUR, linestyle="--", label="flagged to the left")
-    axes.set(
-        xlabel=f"{tally.method} score (the first bar holds all lower ones)", ylabel="% of images"
-    )
+    histogram = tally.histogram
+    edges, normal, scored = histogram.bars()
+    axes.stairs(normal, edges, fill=True, color=NORMAL_COLOUR, alpha=0.4, label="normal images")
+    axes.stairs(scored, edges, color="#222222", linewidth=1.5, label="scored images")
+    threshold = float(histogram.to_axis(tally.threshold))
+    axes.axvline(threshold, color=ALARM_COLOUR, linestyle="--", label="flagged to the left")
+    axes.xaxis.set_major_formatter(lambda place, _: f"{histogram.from_axis(place):.4g}")
+    axes.set(xlabel=f"{tally.method} score (far ones are drawn closer)", ylabel="% of images")
     axes.legend(frameon=False)
     return _embed(figure)
 
@@ -48,8 +46,9 @@ def distribution(tally: Tally) -> str:
 def roc_curves(evaluation: Evaluation) -> str:
     figure, panels = _grid(len(evaluation.outliers))
     for axes, name in zip(panels, evaluation.outliers, strict=True):
-        for method, found in evaluation.found[name].items():
-            axes.plot(*roc(evaluation.scores(NORMAL, method), found.scores), label=method)
+        for method in evaluation.methods:
+            scores = evaluation.scores(NORMAL, method), evaluation.scores(name, method)
+            axes.plot(*roc(*scores), label=method)
         axes.set(title=_label(name), xlabel="normal images flagged", ylabel="outliers flagged")
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=6, frameon=False
@@ -83,7 +82,8 @@ def ranks_and_latents(evaluation: Evaluation) -> str:
     vae = scorer.get_submodule("vae")
     means = []
     for name, colour in _sets(evaluation):
-        images = view(evaluation.sets[name].pixels[:CURVE_IMAGES], scorer.thumbnail)
+        first = evaluation.sets[name].images[:CURVE_IMAGES]
+        images = torch.cat([view(image[None], scorer.thumbnail) for image in first])
         errors = rank_errors(ops.singular_values(images), images[0, 0].numel()).mean(0)
         ranks.plot(range(1, len(errors) + 1), errors, color=colour)
         some = images[: max(1, EMBEDDED_IMAGES // len(evaluation.sets))].to(detector.device)

@@ -1,33 +1,17 @@
 """What a stream of scores adds up to, in memory that does not grow with it."""
 
 import math
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import kolmogorov
-from torch import Tensor
 
-from ..calibration.conformal import Scores
 from ..data import Batch
 from ..detection.detections import Detections
-from ..detection.regions import Map
+from .histogram import Histogram
 
-KEPT = 24  # of the most unusual images, and of the unreadable ones
+KEPT = 24  # of the unreadable images
 DRIFT_LEVEL = 0.01
-BINS = 60
-
-
-@dataclass(frozen=True)
-class Unusual:
-    """One image's answers, and its pixels as the model read them."""
-
-    name: str
-    score: float
-    p_value: float
-    is_ood: bool
-    reason: str
-    map: Map
-    pixels: Tensor
 
 
 class Tally:
@@ -38,13 +22,9 @@ class Tally:
         self.alpha, self.threshold = first.alpha, first.threshold
         self.normal = self.calibration.scores[self.method]
         self.scored = self.flagged = self.unreadable = 0
-        self.unusual: list[Unusual] = []
         self.errors: list[tuple[str, str]] = []
         self.ranks = np.zeros(len(self.normal) + 1, np.int64)
-        low, high = np.quantile(self.normal.astype(float), [0.02, 1])
-        span = max(high - low, 1.0)
-        self.edges = np.linspace(low - 1.5 * span, high + 0.1 * span, BINS + 1)
-        self.histogram = np.zeros(BINS, np.int64)
+        self.histogram = Histogram(self.normal)
 
     def add(self, batch: Batch, found: Detections) -> None:
         self.scored += len(found)
@@ -53,19 +33,11 @@ class Tally:
         self.errors += [(batch.names[place], why) for place, why in batch.errors.items()]
         del self.errors[KEPT:]
         np.add.at(self.ranks, np.searchsorted(self.normal, found.scores), 1)
-        self.histogram += self.bin(found.scores)
-        if not found.is_explained:
-            return
-        for row in found.scores.argsort(kind="stable")[:KEPT]:
-            answers = found.scores[row].item(), found.p_values[row], found.is_ood[row]
-            evidence = found.reasons[row], found.findings.maps[row].copy()
-            pixels = batch.pixels[row].clone()
-            self.unusual.append(Unusual(found.names[row], *answers, *evidence, pixels))
-        self.unusual = sorted(self.unusual, key=lambda image: image.score)[:KEPT]
+        self.histogram.add(found.scores)
 
-    def bin(self, scores: Scores) -> np.ndarray:
-        """The end bins take all that lies beyond them."""
-        return np.histogram(scores.astype(float).clip(*self.edges[[0, -1]]), self.edges)[0]
+    def totals(self) -> dict[str, Any]:
+        names = ("method", "alpha", "threshold", "scored", "flagged", "unreadable")
+        return {name: getattr(self, name) for name in names}
 
     def drift_p_value(self) -> float:
         """Kolmogorov-Smirnov, of the scores against the calibration scores.
@@ -80,10 +52,10 @@ class Tally:
     def lines(self) -> list[str]:
         lines = ["No image was scored."]
         if self.scored:
-            chance = self.scored * self.calibration.false_alarm_rate(self.alpha)
+            chance = self.scored * self.calibration.false_alarm_rate(self.alpha, self.method)
             lines = [
                 f"Flagged {self.flagged:,} of {self.scored:,} images "
-                f"({self.flagged / self.scored:.1%}) at alpha={self.alpha:g}; "
+                f"({self.flagged / self.scored:.1%}) at alpha={self.alpha:.3g}; "
                 f"chance alone would flag about {chance:,.1f}.",
                 self._drift(),
             ]

@@ -23,8 +23,8 @@ def chunks(images: Tensor, length: int | None = None) -> Sequence[Tensor]:
     return images.split(length) if len(images) > length else [images]
 
 
-def joined(parts: Sequence[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+def joined(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
 
 
 def in_chunks(function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:

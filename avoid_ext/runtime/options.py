@@ -1,9 +1,13 @@
-"""The names that options take. This module imports nothing, so --help can list them at once."""
+"""The names that options take. No torch is imported here, so --help can list them at once."""
+
+from typing import Final
 
 PAPER_METHODS = ("avoid", "php", "dec", "elbo", "iwae")
 METHODS = ("joint", *PAPER_METHODS)
 DEFAULT_METHOD = "joint"
 DEFAULT_ALPHA = 0.05
+AUTO: Final = "auto"
+DEFAULT_BACKBONE = "facebook/dinov2-small"
 COMPRESSORS = ("svd", "jpeg", "png")
 PRECISIONS = ("float32", "bfloat16")
 

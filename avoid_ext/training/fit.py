@@ -1,33 +1,109 @@
-"""The whole fit: read, split, train the VAE, fit the scores, calibrate."""
+"""The whole fit: read, group, train the VAE, fit the scores, calibrate."""
 
 import importlib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from ..calibration.conformal import Scores
 from ..calibration.fingerprints import fingerprints
-from ..calibration.grouping import Groups, group_images, number_groups
-from ..calibration.splits import Splits, split_for_fitting
-from ..data import Images, TrainingImages, read_images, read_training, read_whole
+from ..calibration.grouping import Grouping, Groups, Indices, group_images, number_groups
+from ..calibration.splits import OVERLAPPING, Splits, split_for_fitting
+from ..data import Images, TrainingImages
+from ..data.region import read_region
 from ..data.subset import Subset
+from ..data.tolerance import NO_TOLERANCE, as_tolerance
+from ..data.training import open_training, requested_size
 from ..detection.model import Model, Networks
 from ..detection.settings import Settings
 from ..detection.summary import Summary
-from ..evidence.choice import choose_kinds, is_needed
-from ..features import BackboneFeatures, Extractor, ImageStatistics, VAEFeatures
+from ..evidence.choice import is_needed
+from ..evidence.joint import Joint
+from ..features import Extractor, Framing, ImageStatistics, Photometry, VAEFeatures
 from ..models import VAE
 from ..models.backbone import Backbone
-from ..models.pretrained import load_pretrained
 from ..runtime.files import StrPath
-from ..scorers import ELBO
-from . import vae_stage
-from .calibration import calibrated, calibration_scores
+from . import extractors
+from .calibration import calibrated, joint_scores, paper_scores
 from .dec import choose_n_id
-from .joint import fit_joint
+from .joint import Recipe, fit_on_splits
+from .leave_one_out import fit_leaving_out, usable_images
 from .plan import Plan
-from .screening import screened
+from .screening import screened, with_lowest
+from .vae_stage import VAEStage, run_vae_stage
 
 # The optimiser and the estimators import these. That takes seconds, which the plan must see spent.
 SLOW_IMPORTS = ("torch._dynamo", "sklearn.mixture", "sklearn.linear_model")
+
+
+@dataclass(frozen=True)
+class Job:
+    """A fit whose images have been read.
+
+    Attributes:
+        given: the user's calibration images.
+        grouping: of the training images and then of those.
+        recipe: its extractors lack the VAE's, which has yet to be trained.
+    """
+
+    settings: Settings
+    plan: Plan
+    checkpoint: StrPath | None
+    data: TrainingImages
+    given: Subset | None
+    grouping: Grouping
+    recipe: Recipe
+    backbone: Backbone | None
+
+    def splits(self) -> Splits:
+        seen = self.plan.epochs == 0 and self.settings.vae is not None
+        return split_for_fitting(
+            self.data.images, self.given, self.grouping, self.settings.seed, seen=seen
+        )
+
+    def train_vae(self, splits: Splits) -> VAEStage:
+        for module in SLOW_IMPORTS:
+            importlib.import_module(module)
+        return run_vae_stage(
+            self.settings,
+            self.plan,
+            splits,
+            self.checkpoint,
+            images=len(self.data.images),
+            keep_calibration=self.given is not None,
+        )
+
+    def model(self, joint: Joint, stage: VAEStage | None, splits: Splits | None) -> Model:
+        """Not calibrated yet. `splits` are those of the VAE or of `joint`, if either had any."""
+        settings, data = self.settings, self.data
+        summary = Summary(
+            images=data.total,
+            duplicates=self.grouping.count_duplicates(len(data.images)),
+            train=len(splits.train) if splits else 0,
+            held_out=len(splits.held_out) if splits else 0,
+            calibration=0,
+            epochs=stage.epochs if stage else 0.0,
+            held_out_elbo=stage.held_out_elbo if stage else None,
+        )
+        known = fingerprints(splits.reference if splits else data.images.select(slice(0)))
+        vae, scoring_vae = (stage.vae, stage.scoring_vae) if stage else (None, None)
+        return Model(
+            preprocessing=data.preprocessing,
+            size=data.size,
+            device=settings.device,
+            networks=Networks(vae, scoring_vae, self.backbone),
+            joint=joint,
+            paper=stage.paper if stage else None,
+            calibration=None,
+            summary=summary,
+            known={"vae": known, "joint": known},
+            seed=settings.seed,
+            precision=settings.precision,
+            deduplicate=settings.deduplicate,
+            tolerance=self.recipe.tolerance,
+            resolution=settings.resolution,
+        )
 
 
 def fit_model(
@@ -38,93 +114,99 @@ def fit_model(
     groups: Groups,
     checkpoint: StrPath | None,
 ) -> Model:
-    seed, device, precision = settings.seed, settings.device, settings.precision
-    offered = [ImageStatistics, VAEFeatures, *([BackboneFeatures] if settings.backbone else [])]
-    kinds = choose_kinds(settings.evidence, offered)
+    device, own = settings.device, settings.vae if isinstance(settings.vae, VAE) else None
+    size = requested_size(settings.size) or (own.shape[1:] if own else None)
+    region = None if settings.region is None else read_region(settings.region)
+    with open_training(images, extractors.early_preprocessing(settings)) as source:
+        size = size or source.survey.default_size()
+        choose_n_id(settings.n_id, *size)
+        kinds, leaving_out, backbone = extractors.choose_evidence(settings, source.survey)
+        larger = extractors.larger_view(settings, source.survey, size, leaving_out, backbone)
+        data = source.read(size, larger, own.shape[0] if own else None)
+    data = replace(data, images=replace(data.images, device=device))
+
+    sets, given = [data.images], None
+    given_names: Sequence[str] = ()
+    if calibration is not None:
+        given, given_names = Subset.read(calibration, data.preprocessing, size, device)
+        sets.append(given)
+    labels = number_groups(groups, images, data.names, given_names, (data.total, data.sampled))
+    grouping = group_images(sets, labels, settings.seed, deduplicate=settings.deduplicate)
+
+    tolerance = as_tolerance(settings.tolerance) if leaving_out else NO_TOLERANCE
+    offered: list[Extractor] = [
+        ImageStatistics(size=size),
+        Photometry(size=None),
+        extractors.patch_extractor(settings, data, tolerance, backbone),
+    ]
+    used = [extractor for extractor in offered if is_needed(extractor, kinds)]
+    framing = Framing(margin=tolerance.shift, region=region)
+    recipe = Recipe(kinds, used, framing, tolerance, settings.seed)
     plan.methods = settings.paper_methods
-    has_vae = bool(plan.methods) or is_needed(VAEFeatures, kinds)
-    if has_vae and plan.epochs == 0 and settings.vae is None:
-        raise ValueError("epochs=0 uses a trained VAE as it is, so it needs Detector(vae=...)")
-    backbone = pretrained = None
-    if settings.backbone and is_needed(BackboneFeatures, kinds):
-        backbone = Backbone(load_pretrained(settings.backbone), device, precision)
-        pretrained = BackboneFeatures.of(backbone)
+    job = Job(settings, plan, checkpoint, data, given, grouping, recipe, backbone)
+    return _fit_leaving_out(job) if leaving_out else _fit_on_splits(job)
 
-    data = _read(settings, images, backbone.side if backbone else 0)
-    choose_n_id(settings.n_id, *data.size)
-    everything = Subset.of(data.pixels, device).shrunk(data.size)
-    seen = has_vae and plan.epochs == 0
-    splits = _split(settings, data, everything, images, calibration, groups, seen=seen)
 
-    vae, noise = vae_stage.prepare_vae(settings, plan, splits.held_out) if has_vae else (None, None)
-    for module in SLOW_IMPORTS:
-        importlib.import_module(module)
-    if pretrained:
-        plan.clock_backbone(pretrained, splits.held_out)
-    splits = plan.affordable(splits, keep_calibration=calibration is not None)
-
-    epochs, elbo, paper = 0.0, None, None
-    if vae is not None and not seen:
-        epochs = vae_stage.train(vae, splits, plan, settings, checkpoint, len(everything))
-    networks = Networks.of(vae, backbone, precision)
-    extractors: list[Extractor] = [ImageStatistics(size=data.size)]
-    if (trained := networks.scoring_vae) is not None and noise is not None:
-        paper = vae_stage.fit_paper_scores(trained, noise, splits, plan, settings)
-        elbo = splits.held_out.map(ELBO(trained, noise[0])).double().mean().item()
-        extractors.append(VAEFeatures(size=data.size, vae=trained))
-    extractors += [pretrained] if pretrained else []
-    fit = fit_joint(kinds, extractors, splits.reference, splits.held_out, seed)
-
-    counts = len(everything), splits.duplicates, len(splits.train), len(splits.held_out)
-    model = Model(
-        preprocessing=data.preprocessing,
-        size=data.size,
-        device=device,
-        networks=networks,
-        joint=fit.joint,
-        paper=paper,
-        calibration=None,
-        summary=Summary(*counts, calibration=0, epochs=epochs, held_out_elbo=elbo),
-        known=dict.fromkeys(("vae", "joint"), fingerprints(splits.reference)),
-        seed=seed,
-        precision=precision,
-        deduplicate=settings.deduplicate,
-    )
-    scores = calibration_scores(model, splits.calibration)
-    count = plan.screened(len(everything))
+def _fit_on_splits(job: Job) -> Model:
+    """One part of the images teaches, another sets the scales, and a third calibrates."""
+    plan, recipe, data, stage = job.plan, job.recipe, job.data, None
+    splits = job.splits()
+    if job.backbone:
+        plan.clock_backbone(recipe.extractors[-1], splits.held_out)
+    if plan.methods or is_needed(VAEFeatures, recipe.kinds):
+        stage = job.train_vae(splits)
+        splits, extractor = stage.splits, VAEFeatures(size=data.size, vae=stage.scoring_vae)
+        recipe = replace(recipe, extractors=[*recipe.extractors, extractor])
+    else:
+        splits = plan.affordable(splits, keep_calibration=job.given is not None)
+    fit = fit_on_splits(recipe, splits)
+    model = job.model(fit.joint, stage, splits)
+    scores = joint_scores(model, splits.calibration) | paper_scores(model, splits.calibration)
+    count = plan.screened(len(data.images))
     known = splits.calibration, scores
-    summary = screened(model.summary, fit, everything, data.names, count, known)
+    summary = screened(model.summary, fit, data.images, data.names, count, known)
     return calibrated(replace(model, summary=summary), scores, splits.calibration_groups)
 
 
-def _split(
-    settings: Settings,
-    data: TrainingImages,
-    everything: Subset,
-    images: Images,
-    calibration: Images | None,
-    groups: Groups,
-    *,
-    seen: bool,
-) -> Splits:
-    sets, given = [everything], None
-    given_names: Sequence[str] = ()
-    if calibration is not None:
-        batch = read_whole(calibration, data.preprocessing)
-        given, given_names = Subset.of(batch.pixels, settings.device).shrunk(data.size), batch.names
-        sets.append(given)
-    labels = number_groups(groups, images, data.names, given_names)
-    grouping = group_images(sets, labels, settings.seed, deduplicate=settings.deduplicate)
-    return split_for_fitting(everything, given, grouping, settings.seed, seen=seen)
+def _fit_leaving_out(job: Job) -> Model:
+    """Every image serves `joint`. The VAE serves the paper's methods alone, on its own splits."""
+    images, grouping, plan = job.data.images, job.grouping, job.plan
+    own, extra = np.split(np.arange(len(grouping.group)), [len(images)])
+    if job.given is not None:
+        own, extra = grouping.apart_from(own, extra), grouping.without_copies(extra)
+        if not len(extra) or not len(own):
+            raise ValueError(OVERLAPPING)
+    usable_images(job.recipe, grouping, own)  # so that too few is the first thing said
+    splits, notes = _splits_for_paper(job)
+
+    area = extractors.area_seen(job.recipe.extractors, job.data.preprocessing)
+    pixels = plan.affordable_pixels(job.recipe.extractors, images, area, len(extra))
+    left_out = fit_leaving_out(job.recipe, images, own, grouping, area, pixels)
+    stage = job.train_vae(splits) if splits else None
+    model = job.model(left_out.joint, stage, stage.splits if stage else None)
+
+    scores: dict[str, Scores] = left_out.scores
+    groups: Indices = grouping.group[left_out.indices]
+    summary = with_lowest(model.summary, left_out.indices, scores["joint"], job.data.names)
+    notes = (extractors.in_words(model), *notes)
+    summary = replace(summary, left_out=len(left_out.indices), notes=notes)
+    known = model.known | {"joint": fingerprints(images.select(left_out.indices))}
+    model = replace(model, summary=summary, known=known)
+    if job.given is not None:
+        scores = joint_scores(model, job.given.select(extra - len(images)))
+        groups = grouping.group[extra]
+    if stage:
+        scores = scores | paper_scores(model, stage.splits.calibration)
+    return calibrated(model, scores, groups)
 
 
-def _read(settings: Settings, images: Images, detail: int) -> TrainingImages:
-    """A VAE that was made for colour gets colour, even from grey images."""
-    vae = settings.vae
-    if not isinstance(vae, VAE):
-        return read_training(images, settings.size, detail)
-    data = read_training(images, vae.shape[1:] if settings.size is None else settings.size, detail)
-    shape = replace(data.preprocessing, channels=vae.shape[0])
-    if shape == data.preprocessing:
-        return data
-    return replace(data, pixels=read_images(data.pixels, shape).numpy(), preprocessing=shape)
+def _splits_for_paper(job: Job) -> tuple[Splits | None, tuple[str, ...]]:
+    """Too few images for the paper's methods are an error only if the user asked for them."""
+    if not job.plan.methods:
+        return None, ()
+    try:
+        return job.splits(), ()
+    except ValueError as error:
+        if job.settings.methods is not None or job.settings.vae is not None:
+            raise ValueError(f"for the paper's methods, {error}") from error
+        return None, (f"The paper's methods were not fitted: {error}.",)

@@ -4,14 +4,15 @@ import math
 import numbers
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
 from ..calibration.splits import LARGEST_PART, Splits
 from ..data.subset import Subset
-from ..features import BackboneFeatures
+from ..features import Extractor
+from ..features.base import extract
 from ..runtime.process_group import ProcessGroup
 from ..scorers.suite import NEED_PRIOR
 from .loop import Budget, steps_per_epoch
@@ -25,6 +26,8 @@ SMALLEST_PART = 100
 SCREENING_SHARE = 0.05  # for finding the oddest images
 SECONDS_OF_ESTIMATORS = 1.5
 CORESET_PASSES = 100  # sampling the coreset, in forward passes of the backbone
+LEAVE_OUT_PASSES, BANK_SECONDS = 1.2, 2e-7  # of an image's features; and its searches, a pixel
+PROBE_SIDE = 512
 BACKBONE_PROBE = {"cpu": 3, "cuda": 16}  # images
 
 # What an image of each part costs after training, in passes of the ELBO.
@@ -72,10 +75,24 @@ class Plan:
             durations.append(time.monotonic() - before)
         return self.processes.broadcast(max(min(durations), 1e-6) / len(images))
 
-    def clock_backbone(self, extractor: BackboneFeatures, images: Subset) -> None:
-        few = images.select(slice(BACKBONE_PROBE[images.device.type])).in_detail().load()
+    def clock_backbone(self, extractor: Extractor, images: Subset) -> None:
+        few = next(images.select(slice(BACKBONE_PROBE[images.device.type])).view_batches())
         self.backbone_seconds = self.clock(lambda batch: extractor(batch)["embedding"], few)
-        self.backbone_limits = extractor.most_images()
+        self.backbone_limits = extractor.most_images() or (0, 0)
+
+    def affordable_pixels(
+        self, extractors: Sequence[Extractor], images: Subset, area: float, calibrating: int
+    ) -> float:
+        """How many pixels a leave-one-out fit has time for, beside `calibrating` more images."""
+        if self.minutes is None:
+            return math.inf
+        whole = next(images.view_batches())[:1]
+        crop = whole[..., :PROBE_SIDE, :PROBE_SIDE]
+        seconds = self.clock(lambda batch: [*extract(extractors, batch).values()][-1], crop)
+        seconds = LEAVE_OUT_PASSES * seconds * whole.numel() / crop.numel() + BANK_SECONDS * area
+        share = FINISHING_SHARE_WITH_BACKBONE if self.methods else 1.0
+        available = self.processes.broadcast(share * self.left()) - SECONDS_OF_ESTIMATORS
+        return max(0, available / seconds - calibrating) * area
 
     def affordable(self, splits: Splits, *, keep_calibration: bool) -> Splits:
         """Shortens the parts until finishing leaves most of the time for training."""

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ..calibration.conformal import Scores
+from ..calibration.grouping import Indices
 from ..data.subset import Subset
 from ..detection.summary import Summary
 from .joint import JointFit, cached_scores
@@ -30,7 +31,7 @@ def screened(
     validation, judge = fit.normal.validation, fit.supporting
     scores = np.full(len(images), np.nan, np.float32)
     if judge is None:
-        known = fit.validation_scores()
+        known = torch.from_numpy(fit.validation_scores()["joint"])
         examined = validation.images.indices[: len(known)]
         scores[examined] = known
     else:
@@ -44,6 +45,12 @@ def screened(
             scores[calibrated.indices] = judge.fusion(surprises.to(images.device)).cpu()
         if len(rest := examined[np.isnan(scores[examined])]):
             scores[rest] = images.select(rest).map(judge).cpu()
-    lowest = examined[scores[examined].argsort(kind="stable")[:NAMED]].tolist()
-    oddest = tuple((names[index], float(scores[index])) for index in lowest)
-    return replace(summary, examined=len(examined), oddest=oddest)
+    return with_lowest(summary, examined, scores[examined], names)
+
+
+def with_lowest(
+    summary: Summary, indices: Indices, scores: Scores, names: Sequence[str]
+) -> Summary:
+    lowest = scores.argsort(kind="stable")[:NAMED]
+    oddest = tuple((names[int(indices[place])], float(scores[place])) for place in lowest)
+    return replace(summary, examined=len(indices), oddest=oddest)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -25,7 +26,39 @@ from .vae import train_vae
 PROBE_PIXELS = 1 << 16
 
 
-def prepare_vae(settings: Settings, plan: Plan, images: Subset) -> tuple[nn.Module, Tensor]:
+@dataclass(frozen=True)
+class VAEStage:
+    """`splits` are those that there was time for. `vae` is in float32."""
+
+    vae: nn.Module
+    scoring_vae: nn.Module
+    paper: PaperScores | None
+    splits: Splits
+    epochs: float
+    held_out_elbo: float
+
+
+def run_vae_stage(
+    settings: Settings,
+    plan: Plan,
+    splits: Splits,
+    checkpoint: StrPath | None,
+    *,
+    images: int,
+    keep_calibration: bool,
+) -> VAEStage:
+    if plan.epochs == 0 and settings.vae is None:
+        raise ValueError("epochs=0 uses a trained VAE as it is, so it needs Detector(vae=...)")
+    vae, noise = _prepare(settings, plan, splits.held_out)
+    splits = plan.affordable(splits, keep_calibration=keep_calibration)
+    epochs = 0.0 if plan.epochs == 0 else _train(vae, splits, plan, settings, checkpoint, images)
+    scoring_vae = for_scoring(vae, settings.precision)
+    paper = _fit_paper_scores(scoring_vae, noise, splits, plan, settings)
+    elbo = splits.held_out.map(ELBO(scoring_vae, noise[0])).double().mean().item()
+    return VAEStage(vae, scoring_vae, paper, splits, epochs, elbo)
+
+
+def _prepare(settings: Settings, plan: Plan, images: Subset) -> tuple[nn.Module, Tensor]:
     """The VAE and the noise of `PaperScores`. The plan learns how long a forward pass takes."""
     channels, height, width = images.pixels.shape[1:]
     if settings.vae is None:
@@ -42,7 +75,7 @@ def prepare_vae(settings: Settings, plan: Plan, images: Subset) -> tuple[nn.Modu
     return vae, noise
 
 
-def fit_paper_scores(
+def _fit_paper_scores(
     vae: nn.Module, noise: Tensor, splits: Splits, plan: Plan, settings: Settings
 ) -> PaperScores | None:
     methods, reference, prior, complexity = plan.methods, splits.reference, None, None
@@ -57,7 +90,7 @@ def fit_paper_scores(
     return PaperScores(methods, noise, prior, complexity) if methods else None
 
 
-def train(
+def _train(
     vae: nn.Module,
     splits: Splits,
     plan: Plan,

@@ -2,25 +2,11 @@
 
 import sys
 
-import numpy as np
 import torch
-from scipy import stats
 
 from ..options import parser
-from ..results import file_stem, markdown
+from ..results import file_stem, markdown, with_interval
 from .trials import TRIALS, results
-
-
-def auroc(normal, outliers, axis=-1):
-    above = stats.mannwhitneyu(normal, outliers, axis=axis, method="asymptotic").statistic
-    return 100 * above / (np.shape(normal)[axis] * np.shape(outliers)[axis])
-
-
-def with_interval(scores: dict[str, list[float]], outliers: str) -> str:
-    """95%, by resampling the test images."""
-    samples = scores["normal"], scores[outliers]
-    interval = stats.bootstrap(samples, auroc, n_resamples=2000, method="percentile", rng=0)
-    return "{:.1f} ({:.1f}-{:.1f})".format(auroc(*samples), *interval.confidence_interval)
 
 
 def table(name: str, found: dict) -> str:
@@ -29,7 +15,7 @@ def table(name: str, found: dict) -> str:
     measures = {title: values for title, values in measures.items() if values}
     rows = [
         [contender]
-        + [with_interval(scores, other) for other in outliers]
+        + [with_interval(scores["normal"], scores[other]) for other in outliers]
         + [
             f"{values[contender]:.3g}" if contender in values else ""
             for values in measures.values()

@@ -153,7 +153,7 @@ def test_preprocessing_survives_json():
     assert Preprocessing(**stored) == preprocessing
 
 
-@pytest.mark.parametrize("fields", [(2, 8, 8), (1, 7, 8), (1, 8, 1025), (1, 8, 8, (5, 5))])
+@pytest.mark.parametrize("fields", [(2, 8, 8), (1, 7, 8), (1, 8, 10**8), (1, 8, 8, (5, 5))])
 def test_preprocessing_is_checked(fields):
     with pytest.raises(ValueError, match="got"):
         Preprocessing(*fields)

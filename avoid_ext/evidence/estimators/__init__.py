@@ -6,6 +6,8 @@ images than features, and a few outliers.
 
 from .gaussian import GaussianMixture
 from .neighbours import MemoryBank, WhitenedNeighbours
+from .normal_range import NormalRange
+from .patch_bank import PatchBank
 from .ridge import RidgeRegression
 from .scaling import SMALLEST_SCALE, MapScale, Surprise
 
@@ -14,6 +16,8 @@ __all__ = [
     "GaussianMixture",
     "MapScale",
     "MemoryBank",
+    "NormalRange",
+    "PatchBank",
     "RidgeRegression",
     "Surprise",
     "WhitenedNeighbours",

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from ...models.component import Component
 from ...models.linear import linear
+from .clusters import balanced_clusters
 from .scaling import SMALLEST_SCALE
 
 BANK_IMAGES = 4096
@@ -30,15 +31,23 @@ class WhitenedNeighbours(Component, type_name="whitened_neighbours"):
     offset: float = 1e-4  # added to a squared distance, since the root is steep at zero
 
     @classmethod
-    def fit(cls, features: Tensor) -> Self:
-        """Half-whitens: the main directions should count for more, but not drown the rest."""
+    def fit(cls, features: Tensor, members_an_entry: int = 1) -> Self:
+        """Half-whitens: the main directions should count for more, but not drown the rest.
+
+        With several `members_an_entry`, each entry is the centroid of at least that many images.
+        """
         members = features[:BANK_IMAGES].double()
         centre = members.mean(0)
         variances, axes = torch.linalg.eigh(torch.atleast_2d(members.T.cov()))
         scales = (variances + 0.01 * variances.mean() + 1e-12) ** -0.25
         projection = (axes * scales)[:, -BANK_FEATURES:]
-        bank = functional.normalize((members - centre) @ projection)
-        return cls(centre=centre, projection=projection.T, bank=bank)
+        if members_an_entry == 1:
+            bank = functional.normalize((members - centre) @ projection)
+            return cls(centre=centre, projection=projection.T, bank=bank)
+        directions = functional.normalize((features - centre) @ projection)
+        parts = balanced_clusters(directions, members_an_entry)
+        bank = functional.normalize(torch.stack([directions[part].mean(0) for part in parts]))
+        return cls(centre=centre, projection=projection.T, bank=bank, nearest=min(2, len(bank)))
 
     def forward(self, features: Tensor) -> Tensor:
         directions = functional.normalize(linear(features - self.centre, self.projection))
@@ -55,9 +64,17 @@ class MemoryBank(Component, type_name="memory_bank"):
     nearest: int
 
     @classmethod
-    def fit(cls, features: Tensor, nearest: int, *, centred: bool) -> Self:
+    def fit(
+        cls, features: Tensor, groups: Tensor, count: int, nearest: int, *, centred: bool
+    ) -> tuple[Self, Tensor]:
+        """Also returns the distances of the first `count`, each to the entries of other groups."""
         centre = features.mean(0) * centred
-        return cls(centre=centre, bank=functional.normalize(features - centre), nearest=nearest)
+        bank = functional.normalize(features - centre)
+        same = groups[:count, None] == groups
+        nearest = min(nearest, int((~same).sum(1).min()))
+        cosines = (bank[:count].double() @ bank.double().T).masked_fill_(same, -1)
+        distances = 1 - cosines.topk(nearest).values.mean(1)
+        return cls(centre=centre, bank=bank, nearest=nearest), distances.float()
 
     def forward(self, features: Tensor) -> Tensor:
         directions = functional.normalize(features - self.centre, dim=-1).to(features.dtype)

@@ -63,7 +63,7 @@ class Surprise(Component, type_name="surprise"):
 class MapScale(Component, type_name="map_scale"):
     """[B, H, W] -> the same, in standard deviations above the median at each place."""
 
-    median: Tensor  # [H, W]
+    median: Tensor  # [H, W], or [1, 1] for the same at every place
     scale: Tensor  # []
 
     @classmethod
@@ -71,6 +71,13 @@ class MapScale(Component, type_name="map_scale"):
         median = maps.median(0).values
         scale = (maps - median).square().mean((1, 2)).median().sqrt()
         return cls(median=median, scale=scale.clamp(min=smallest_scale))
+
+    @classmethod
+    def fit_anywhere(cls, maps: list[Tensor], smallest_scale: float) -> Self:
+        """For maps of any sizes, with one median for all places."""
+        median = torch.stack([one.median() for one in maps]).median()
+        scale = torch.stack([(one - median).square().mean() for one in maps]).median().sqrt()
+        return cls(median=median.view(1, 1), scale=scale.clamp(min=smallest_scale))
 
     def forward(self, maps: Tensor) -> Tensor:
         return (maps - self.median) / self.scale

@@ -2,11 +2,27 @@
 
 from ..base import Evidence
 from .content import Content
+from .focus import Focus
+from .layout import Layout
+from .lighting import Lighting
 from .meaning import Meaning
 from .outline import Outline
 from .patch import Patch
+from .shape import Shape
 from .spot import Spot
 from .texture import Texture
 from .tone import Tone
 
-KINDS: list[type[Evidence]] = [Texture, Tone, Outline, Content, Spot, Meaning, Patch]
+KINDS: list[type[Evidence]] = [
+    Texture,
+    Tone,
+    Outline,
+    Content,
+    Spot,
+    Meaning,
+    Patch,
+    Layout,
+    Lighting,
+    Focus,
+    Shape,
+]

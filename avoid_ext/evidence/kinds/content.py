@@ -4,9 +4,11 @@ from ...features import Features
 from ..base import Evidence, Finding, Fitted, NormalFeatures
 from ..estimators import RidgeRegression, WhitenedNeighbours
 
+CODES_A_CENTROID = 8  # the decoder could redraw a training image from its own code
+
 
 class Content(Evidence, type_name="content"):
-    """The log distance from the latent code to the nearest normal ones."""
+    """The log distance from the latent code to the nearest centroids of normal ones."""
 
     name = "content"
     needs = ("texture", "latent")
@@ -16,7 +18,8 @@ class Content(Evidence, type_name="content"):
 
     @classmethod
     def fit(cls, normal: NormalFeatures) -> Fitted:
-        neighbours, new = WhitenedNeighbours.fit(normal.reference["latent"]), normal.validation
+        neighbours = WhitenedNeighbours.fit(normal.reference["latent"], CODES_A_CENTROID)
+        new = normal.validation
         distances = neighbours(new["latent"])[:, None]
         correction, residuals = RidgeRegression.fit(new["texture"], distances)
         return Fitted(cls(neighbours=neighbours, correction=correction), residuals)

@@ -1,82 +1,59 @@
 """`patch`: the parts of an image that are least like any part of a normal one."""
 
-from collections.abc import Iterable
-from itertools import chain
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ...features import Features
-from ...models.linear import linear
-from ...runtime.seeds import seeded
-from ..base import Evidence, Finding, Fitted, NormalFeatures
-from ..estimators import MapScale, MemoryBank
+from ..base import FEWEST_LEFT_OUT, Evidence, Finding, Fitted, NormalFeatures
+from ..estimators import MapScale, MemoryBank, PatchBank
 from ..estimators.neighbours import smallest_gap
 
-BANK_VALUES = 3 << 20  # 8,192 patches of DINOv2-small
-CANDIDATE_VALUES = 12 * BANK_VALUES  # of the patches from which the bank is chosen
-PICKS_A_ROUND = 64
-WORST_PATCHES = 8
+# A fixed number, and not a share, so that a small defect is not diluted by a large image.
+WORST_PATCHES = 3
+SMOOTHING = 0.5  # a defect changes neighbouring patches too, and noise does not
 
 
 class Patch(Evidence, type_name="patch"):
-    """The mean distance of the `worst` patches to a coreset of normal patches."""
+    """The mean distance of the `worst` patches to a memory bank of normal ones.
+
+    Attributes:
+        smoothing: the weight of each neighbour, beside the patch's own 1, along each axis.
+    """
 
     name = "patch"
     needs = ("patches",)
     reasons = ("a part unlike any in normal images",)
-    primary = local = True
-    bank: MemoryBank
+    fewest_images = FEWEST_LEFT_OUT
+    leaves_out = primary = local = True
+    bank: PatchBank | MemoryBank
     map_scale: MapScale
     worst: int
+    smoothing: float
 
     @classmethod
     def fit(cls, normal: NormalFeatures) -> Fitted:
-        """The validation images are measured first, and then join the memory bank."""
-        known, new = normal.reference, normal.validation
-        bank, full = _fit_bank(known.maps("patches"), normal.seed)
-        maps = torch.stack([bank(patches) for patches in new.maps("patches")])
-        distances = _mean_of_worst(maps, WORST_PATCHES)
-        if not full:
-            bank, _ = _fit_bank(chain(known.maps("patches"), new.maps("patches")), normal.seed)
-        gap = smallest_gap(distances)
-        kind = cls(bank=bank, map_scale=MapScale.fit(maps, gap), worst=WORST_PATCHES)
-        return Fitted(kind, distances, gap)
+        count, device = len(normal.validation.maps("patches")), normal.validation.images.device
+        bank, distances = PatchBank.fit(*normal.pooled_maps("patches"), count, device)
+        maps = [_smoothed(one[None], SMOOTHING) for one in distances]
+        values = torch.cat([_mean_of_worst(one, WORST_PATCHES) for one in maps])
+        gap = smallest_gap(values)
+        scale = MapScale.fit_anywhere(maps, gap)
+        kind = cls(bank=bank, map_scale=scale, worst=WORST_PATCHES, smoothing=SMOOTHING)
+        return Fitted(kind, values, gap, peaks=torch.stack([scale(one).max() for one in maps]))
 
     def forward(self, features: Features, explain: bool) -> Finding:
-        maps = self.bank(features["patches"])
+        maps = _smoothed(self.bank(features["patches"]), self.smoothing)
         return Finding(_mean_of_worst(maps, self.worst), self.map_scale(maps) if explain else None)
+
+
+def _smoothed(maps: Tensor, weight: float) -> Tensor:
+    if not weight:
+        return maps
+    padded = functional.pad(maps[:, None], (1, 1, 1, 1), "replicate")[:, 0]
+    rows = padded[:, 1:-1] + weight * (padded[:, :-2] + padded[:, 2:])
+    return (rows[..., 1:-1] + weight * (rows[..., :-2] + rows[..., 2:])) / (1 + 2 * weight) ** 2
 
 
 def _mean_of_worst(maps: Tensor, count: int) -> Tensor:
     return maps.flatten(1).topk(min(count, maps.shape[1:].numel())).values.mean(1, keepdim=True)
-
-
-def _fit_bank(feature_maps: Iterable[Tensor], seed: int) -> tuple[MemoryBank, bool]:
-    """From the first images' patches. Also returns whether there was no room for more of them."""
-    candidates: list[Tensor] = []
-    for patches in feature_maps:
-        candidates.append(functional.normalize(patches.flatten(0, 1)))
-        if full := sum(map(Tensor.numel, candidates)) >= CANDIDATE_VALUES:
-            break
-    directions = torch.cat(candidates)
-    chosen = sample_coreset(directions, BANK_VALUES // directions.shape[1], seeded(seed, 4))
-    return MemoryBank.fit(chosen.float(), 1, centred=False), full
-
-
-def sample_coreset(directions: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """`count` of the unit vectors, favouring those far from the ones chosen so far.
-
-    It is the greedy coreset, drawn at random so that one product serves many picks.
-    """
-    if len(directions) <= count:
-        return directions
-    nearest = torch.full([len(directions)], -1.0)
-    rounds = []
-    for done in range(0, count, PICKS_A_ROUND):
-        chances = (1 - nearest).clamp(min=1e-3) ** 4
-        picks = torch.multinomial(chances, min(PICKS_A_ROUND, count - done), generator=generator)
-        rounds.append(directions[picks])
-        nearest = nearest.maximum(linear(directions, rounds[-1]).amax(1))
-    return torch.cat(rounds)

@@ -1,0 +1,34 @@
+"""What the kinds share that say nothing until a whole-image measurement leaves its normal range."""
+
+from torch import Tensor
+
+from ...features import Features
+from ..base import FEWEST_LEFT_OUT, Evidence, Finding, Fitted, NormalFeatures
+from ..estimators import NormalRange
+
+STEP = 0.005  # beyond the range, four such steps of the logarithm give 3 nats
+
+
+class Guard(Evidence):
+    """How far its one feature is out of range. `reasons` follows the order of `NormalRange`."""
+
+    fewest_images = FEWEST_LEFT_OUT
+    for_thumbnails, leaves_out, primary = False, True, True
+    precedence = 100.0  # what is wrong with the whole image explains what the other kinds see
+    normal_range: NormalRange
+
+    @classmethod
+    def margins(cls, normal: NormalFeatures) -> Tensor | float:
+        raise NotImplementedError
+
+    @classmethod
+    def fit(cls, normal: NormalFeatures) -> Fitted:
+        """The range allows for the images that are not in it, so none has to be left out."""
+        features = normal.validation[cls.needs[0]]
+        kind = cls(normal_range=NormalRange.fit(features, cls.margins(normal)))
+        values = kind.normal_range(features).amax(1, keepdim=True)
+        return Fitted(kind, values, STEP, weight=0.0, tail_weight=1.0)
+
+    def forward(self, features: Features, explain: bool) -> Finding:
+        excess, side = self.normal_range(features[self.needs[0]]).max(1)
+        return Finding(excess[:, None], reason=side)

@@ -1,0 +1,40 @@
+"""What a camera image's lighting, focus and shape are like as a whole."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .base import Extractor, Features
+
+
+class Photometry(Extractor, type_name="photometry"):
+    """Each is a natural logarithm, so that a difference of 0.1 is about 10%.
+
+    - lighting [B, 2 or 4]: the mean level; the contrast over that mean; red and blue over green.
+    - sharpness [B, 1]: the RMS difference between neighbours, over that between pixels `far` apart.
+    - aspect [B, 1]: the width over the height.
+    """
+
+    provides = ("lighting", "sharpness", "aspect")
+    far: int = 4
+    floor: float = 1.0  # grey levels, added before each logarithm
+
+    def forward(self, images: Tensor) -> Features:
+        green = images[:, images.shape[1] // 2].float()
+        means = (images[..., ::2, ::2].float().mean((2, 3)) + self.floor).log()
+        level = means[:, images.shape[1] // 2, None]
+        contrast = self._log_rms(green - green.mean((1, 2), keepdim=True)) - level
+        colours = means[:, ::2] - level if images.shape[1] == 3 else means[:, :0]
+        near, far = (
+            self._log_rms(green[:, step:, step:] - green[:, :-step, :-step])
+            for step in (1, self.far)
+        )
+        return {
+            "lighting": torch.cat([means.mean(1, keepdim=True), contrast, colours], dim=1),
+            "sharpness": near - far,
+            "aspect": torch.full_like(level, math.log(images.shape[3] / images.shape[2])),
+        }
+
+    def _log_rms(self, values: Tensor) -> Tensor:
+        return (values.square_().mean((1, 2)).sqrt() + self.floor).log()[:, None]

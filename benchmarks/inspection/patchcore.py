@@ -1,0 +1,57 @@
+"""anomalib's PatchCore at its defaults: a wide ResNet-50 at 256 x 256 and a 10% coreset.
+
+Its network, projection, scores and maps are anomalib's own code. Two steps would take hours on a
+CPU, and are given faster forms with the same result: the greedy loop, which `check_coreset`
+compares with anomalib's, and the float32 product of the search.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from anomalib.data.utils import read_image
+from anomalib.models import Patchcore
+from anomalib.models.components import KCenterGreedy
+from avoid_ext.evidence.coreset import greedy_coreset
+from torch.overrides import TorchFunctionMode
+
+from avoid_ext.models.linear import linear
+
+
+class FastProducts(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.matmul and args[0].dim() == args[1].dim() == 2:
+            return linear(args[0], args[1].T)
+        return function(*args, **kwargs or {})
+
+
+def check_coreset(embedding: torch.Tensor) -> None:
+    sampler = KCenterGreedy(embedding, 0.1)
+    theirs = sampler.select_coreset_idxs()
+    ours = greedy_coreset(sampler.features, len(theirs), theirs[0]).tolist()
+    assert len(set(ours) & set(theirs)) >= 0.99 * len(theirs), "rounding may break a few ties"
+
+
+@torch.no_grad()
+def run(train: list[Path], test: list[Path]) -> tuple[np.ndarray, np.ndarray]:
+    """The test images' scores, higher for more normal ones, and their maps."""
+    torch.manual_seed(0)
+    peer = Patchcore()
+    model, transform = peer.model, peer.pre_processor.transform
+
+    def forward(path: Path):
+        return model(transform(read_image(path, as_tensor=True))[None])
+
+    model.train().feature_extractor.eval()
+    embedding = torch.cat([forward(path) for path in train])
+    model.embedding_store.clear()
+    check_coreset(embedding[:4096])
+    sampler = KCenterGreedy(embedding, peer.coreset_sampling_ratio)
+    projected = sampler.model.fit(embedding).transform(embedding)
+    first = int(torch.randint(len(embedding), ()))
+    model.memory_bank = embedding[greedy_coreset(projected, sampler.coreset_size, first)]
+    model.eval()
+    with FastProducts():
+        found = [forward(path) for path in test]
+    scores = -torch.cat([one.pred_score for one in found])
+    return scores.numpy(), torch.cat([one.anomaly_map[:, 0] for one in found]).numpy()
