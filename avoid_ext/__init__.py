@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import models, ops, scorers
+    from .audit import audit
     from .data.tolerance import Tolerance
     from .detector import Detector
 
-__all__ = ["Detector", "Tolerance", "models", "ops", "scorers"]
+__all__ = ["Detector", "Tolerance", "audit", "models", "ops", "scorers"]
 _HOMES = {"Detector": ".detector", "Tolerance": ".data.tolerance"}
 
 

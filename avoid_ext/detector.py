@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
@@ -16,7 +15,8 @@ from numpy.typing import NDArray
 from torch import nn
 
 from .calibration.conformal import Calibration
-from .calibration.thresholds import RaisedAlpha, default_alpha
+from .calibration.thresholds import Rule
+from .calibration.tuning import tune
 from .data import Batch, Images, Preprocessing
 from .data.tolerance import ToleranceOption
 from .detection.detections import Detections
@@ -29,13 +29,14 @@ from .formats.model_file import load_model, save_model
 from .models import private_copy
 from .runtime.devices import Device, choose_device, choose_precision
 from .runtime.files import StrPath
-from .runtime.options import AUTO, DEFAULT_ALPHA, DEFAULT_METHOD
+from .runtime.options import AUTO, DEFAULT_METHOD
 from .runtime.process_group import SINGLE_PROCESS, ProcessGroup
 from .scorers import Complexity, FileComplexity, Scorer
 from .scorers.base import scoring
 
 if TYPE_CHECKING:
-    from .calibration.grouping import Groups
+    from .calibration.drift import Drift
+    from .calibration.labels import Groups
 
 
 class Detector:
@@ -129,10 +130,11 @@ class Detector:
 
         Args:
             minutes: bounds the whole fit; 10 if `epochs` is not given either.
-            epochs: bounds the VAE's training. 0 uses the constructor's `vae` as it is; it may have
-                seen `images`, so p-values then need `calibration`.
+            epochs: bounds the VAE's training. 0 uses the constructor's `vae` as it is. A VAE that
+                comes trained may have seen `images`, so p-values then need `calibration`.
             calibration: other normal images to calibrate on, in place of a part of `images`.
-            groups: a label for each image, or a function from its name to one. Images that share a
+            groups: a label for each image and then for each of `calibration`; a function from an
+                image's name to its label; or a CSV file of names and labels. Images that share a
                 label, such as one patient's, stay on one side of every split.
             checkpoint: a file that is kept up to date while the VAE trains, and from which an
                 interrupted fit continues.
@@ -150,18 +152,44 @@ class Detector:
         return self
 
     def calibrate(self, images: Images, *, groups: Groups = None, refit: bool = True) -> Self:
-        """Adapts to new normal images, as after a change of camera, without training the VAE.
+        """Calibrates on at least 19 new normal images, drawn at random. No network is trained.
 
-        With `refit` and at least 100 distinct images, up to half of them teach `joint` what is
-        normal now, and the rest set the p-values. Otherwise all set the p-values, and no score
-        changes.
+        Images of the same source join the calibration, and no score changes. Those of a source that
+        has moved replace it. If it has moved far, as after a change of camera, `joint` is also
+        fitted to them, given 100 thumbnails or any number of camera images.
+
+        Args:
+            refit: False always replaces the calibration, and never changes a score.
         """
-        from .training.calibration import recalibrate
+        from .training.recalibration import recalibrate
 
-        deduplicate = bool(self.deduplicate)
+        fitted, deduplicate = self._fitted(), bool(self.deduplicate)
+        comparable = fitted.precision == self.precision
         with self._shielded():
-            model = replace(self._fitted(), precision=self.precision, deduplicate=deduplicate)
-            self._model = recalibrate(model, images, groups, refit=refit)
+            model = replace(fitted, precision=self.precision, deduplicate=deduplicate)
+            self._model = recalibrate(model, images, groups, refit=refit, comparable=comparable)
+        return self
+
+    def update(self, images: Images) -> Self:
+        """Makes these normal images and their like pass `joint`, from one image up.
+
+        Nothing is trained or forgotten. They were not drawn at random, so they never calibrate.
+        """
+        from .training.feedback import updated
+
+        with self._shielded():
+            self._model = updated(self._fitted(), images)
+        return self
+
+    def tune(self, defects: Images) -> Self:
+        """Saves a threshold for `joint` in the gap between normal images and these known defects.
+
+        It then decides wherever no alpha, fdr or threshold is given. `summary.tuning` says what
+        rates to expect.
+        """
+        model = self._fitted()
+        tuning = tune(model.required_calibration().of("joint"), self.score_samples(defects))
+        self._model = replace(model, summary=replace(model.summary, tuning=tuning))
         return self
 
     def detect(
@@ -170,25 +198,31 @@ class Detector:
         alpha: float | None = None,
         method: str = DEFAULT_METHOD,
         *,
+        fdr: float | None = None,
+        threshold: float | None = None,
         explain: bool = True,
     ) -> Detections:
         """Scores, p-values, verdicts, evidence, reasons, maps, masks and boxes, from one pass.
 
+        Give one of `alpha`, `fdr` and `threshold`. The default is the threshold that `tune` has
+        saved, or else alpha=0.05, or the smallest alpha that the calibration allows.
+
         Args:
-            alpha: the share of normal images that may be flagged. The default is 0.05, or with
-                fewer than 19 calibration images the smallest that they allow.
+            alpha: the share of normal images that may be flagged.
+            fdr: the expected share of normal images among those that are flagged in this call.
+            threshold: the score below which an image is flagged.
             explain: False leaves out the evidence and all after it, which saves their memory.
         """
         model = self._fitted()
-        model.scorer(method)
-        calibration = model.required_calibration()
-        if alpha is None:
-            alpha = default_alpha(calibration, method)
-            if alpha > DEFAULT_ALPHA:
-                warnings.warn(RaisedAlpha(alpha), stacklevel=2)
-        calibration.rank(alpha, method)  # a mistake must not wait for the images
+        rule = model.settled(Rule(alpha, fdr, threshold), method)
         measured = measure(model, images, method, explain=explain, cuda_graphs=self.cuda_graphs)
-        return Detections.of(model, measured, method, alpha)
+        return Detections.of(model, measured, method, rule)
+
+    def drift(self, images: Images) -> Drift:
+        """Whether these images, as a set, differ from the normal ones, and in which evidence."""
+        from .detection.monitoring import drift_of
+
+        return drift_of(self._fitted(), images)
 
     def score_samples(self, images: Images, method: str = DEFAULT_METHOD) -> NDArray[np.float32]:
         """[N]; higher is more in-distribution. Unlike `detect`, it needs no calibration."""
@@ -200,10 +234,17 @@ class Detector:
         return self.detect(images, 0.5, method, explain=False).p_values
 
     def is_ood(
-        self, images: Images, alpha: float | None = None, method: str = DEFAULT_METHOD
+        self,
+        images: Images,
+        alpha: float | None = None,
+        method: str = DEFAULT_METHOD,
+        *,
+        fdr: float | None = None,
+        threshold: float | None = None,
     ) -> NDArray[np.bool_]:
-        """[N], whether the p-value is at most `alpha`, as it is for that share of normal images."""
-        return self.detect(images, alpha, method, explain=False).is_ood
+        """[N], whether each image is flagged, by the rules of `detect`."""
+        found = self.detect(images, alpha, method, fdr=fdr, threshold=threshold, explain=False)
+        return found.is_ood
 
     def explain(self, images: Images) -> Explanation:
         """A heat map, a p-value for each kind of evidence and a reason in words, for each image."""
@@ -254,8 +295,7 @@ class Detector:
         """`precision` is by default the one that the detector was calibrated in.
         `vae` is needed if the detector was fitted with your own; a copy of it gets the weights.
         `backbone` is the new place of one that has moved.
-        A later `fit` starts from a new default network, or else from that copy,
-        and should then be given `calibration` images that they have not seen."""
+        A later `fit` starts from a new default network, or else from that copy."""
         detector = cls(device=device, vae=vae, backbone=backbone)
         with detector._shielded():
             model, detector.precision = load_model(path, detector.device, precision, vae, backbone)

@@ -19,6 +19,7 @@ from avoid_ext.models.backbone import Backbone
 from avoid_ext.models.pretrained import load_pretrained
 from avoid_ext.runtime import devices
 from avoid_ext.runtime.options import METHODS
+from false_alarms import assert_promised
 from tiny_backbones import save_network
 
 CPU = torch.device("cpu")
@@ -106,7 +107,7 @@ def test_a_fit_repeats(backed, folder, clothes, saved, tmp_path):
 
 def test_calibrating_learns_the_new_normal(saved, digits, clothes):
     detector = Detector.load(saved, device="cpu").calibrate(digits[:200])
-    assert detector.is_ood(digits[200:]).mean() < 0.2
+    assert_promised(detector, digits[200:], at_most=True)
     assert detector.is_ood(clothes[1][:100]).mean() > 0.9
     assert len(detector.scorer().kinds[-2].bank.bank) == 100
 

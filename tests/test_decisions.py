@@ -1,10 +1,17 @@
 import math
+import warnings
 from copy import copy
 
 import numpy as np
 import pytest
+import torch
+from scipy.stats import false_discovery_control
 
+from avoid_ext import Detector
 from avoid_ext.calibration.conformal import Calibration
+from avoid_ext.calibration.thresholds import Rule, decide
+from avoid_ext.calibration.tuning import tune
+from avoid_ext.evidence.estimators import GaussianMixture, RareKinds
 from avoid_ext.faults import apply_fault
 from avoid_ext.runtime.options import METHODS
 
@@ -20,12 +27,24 @@ def rates(scores, count, alpha):
 
 
 @pytest.mark.parametrize(("count", "alpha"), [(19, 0.05), (40, 0.05), (50, 0.05), (500, 0.01)])
-def test_the_false_alarm_rate_is_as_promised(detector, clothes, count, alpha):
-    scores = detector.score_samples(clothes[1])
+def test_the_rule_flags_the_share_that_it_promises(count, alpha):
+    scores = np.random.default_rng(1).normal(0, 5, 1000)
     promised = math.floor(alpha * (count + 1)) / (count + 1)
     found = rates(scores, count, alpha)
     assert abs(found.mean() - promised) < 4 * found.std() / len(found) ** 0.5
     assert rates(np.round(scores / 20), count, alpha).mean() < promised
+
+
+def test_whole_fits_keep_the_promise_on_fresh_images(clothes):
+    """Each has its own images, each image twice, so that any leak between the splits shows."""
+    found = [
+        Detector(seed=seed, evidence=["texture", "outline"], methods=())
+        .fit(some.repeat(2, 1, 1, 1))
+        .is_ood(clothes[1])
+        .mean()
+        for seed, some in enumerate(clothes[0].split(200))
+    ]
+    assert np.mean(found) == pytest.approx(2 / 41, abs=0.018)
 
 
 def test_the_stated_range_holds_nine_times_in_ten():
@@ -57,40 +76,74 @@ def test_an_alpha_out_of_reach_says_how_many_images_it_needs(detector, clothes):
             detector.is_ood(clothes[1][:1], alpha=alpha)
 
 
-def test_calibrate_follows_a_change_of_camera(detector, clothes):
-    def camera(images):
-        return apply_fault("noisy", images)
-
-    detector, fresh = copy(detector), camera(clothes[1][:300])
-    elbo = detector.score_samples(fresh, "elbo")
-    assert detector.is_ood(fresh).mean() > 0.8
-
-    new = camera(clothes[0][2000:2600])
-    detector.calibrate(new)
-    with pytest.raises(ValueError, match="was fitted to"):
-        detector.calibrate(new, refit=False)
-    assert detector.is_ood(fresh).mean() < 0.12
-    assert detector.is_ood(fresh, method="avoid").mean() < 0.12
-    assert detector.is_ood(clothes[1][:300]).mean() > 0.8
-    assert (detector.score_samples(fresh, "elbo") == elbo).all()
+@pytest.mark.parametrize("count", [60, 500])
+def test_fdr_bounds_the_normal_share_of_the_flagged(count):
+    random, shares, caught = np.random.default_rng(0), [], []
+    for _ in range(400):
+        calibration = Calibration({"joint": np.sort(random.normal(size=count))}, count)
+        scores = np.concatenate([random.normal(size=80), random.normal(-4, size=20)])
+        with warnings.catch_warnings(action="ignore"):
+            found = decide(calibration, "joint", scores, Rule(fdr=0.1))
+        assert (found.is_ood == (false_discovery_control(found.p_values) <= 0.1 + 1e-12)).all()
+        shares.append(found.is_ood[:80].sum() / max(1, found.is_ood.sum()))
+        caught.append(found.is_ood[80:].mean())
+    assert 0.04 < np.mean(shares) < 0.1
+    assert np.mean(caught) > 0.6
 
 
-@pytest.mark.parametrize(("count", "refit"), [(40, True), (150, False)])
-def test_calibrate_without_a_refit_uses_every_image(detector, clothes, count, refit):
-    changed = copy(detector).calibrate(clothes[1][:count], refit=refit)
-    assert changed.summary.calibration == count
-    assert (changed.score_samples(clothes[0][:9]) == detector.score_samples(clothes[0][:9])).all()
+def test_fdr_says_when_the_calibration_is_too_small(detector, clothes):
+    one_outlier = torch.cat([clothes[1][:200], apply_fault("noise", clothes[1][:1])])
+    with pytest.warns(UserWarning, match="too few calibration images to flag anything at fdr=0.05"):
+        assert not detector.is_ood(one_outlier, fdr=0.05).any()
+    with pytest.raises(ValueError, match="needs at least 999 calibration images"):
+        detector.is_ood(one_outlier, fdr=0.001)
+    assert detector.is_ood(one_outlier[-5:], fdr=0.05)[-1]
 
 
-def test_a_failed_call_leaves_the_detector_as_it_was(detector, clothes):
-    detector = copy(detector)
-    before = detector.p_values(clothes[1][:9])
-    with pytest.raises(ValueError, match="no images"):
-        detector.calibrate(clothes[1][:0])
-    with pytest.raises(ValueError, match=r"fitted to at least \d+ of these 200 images"):
-        detector.calibrate(clothes[0][:200])
-    with pytest.raises(ValueError, match="found 1 among 150"):
-        detector.calibrate(np.full((150, 28, 28), 255, np.uint8))
-    with pytest.raises(ValueError, match="at least 100"):
-        detector.fit(clothes[1][:20])
-    assert (detector.p_values(clothes[1][:9]) == before).all()
+def test_a_threshold_is_a_plain_cut_and_excludes_the_others(detector, clothes):
+    images = clothes[1][:100]
+    found = detector.detect(images, threshold=-8)
+    assert (found.is_ood == (detector.score_samples(images) < -8)).all()
+    assert found.alpha == pytest.approx(found.is_ood.mean(), abs=0.1)
+    with pytest.raises(ValueError, match="give one of alpha, fdr and threshold, got alpha and fdr"):
+        detector.detect(images, 0.05, fdr=0.1)
+    with pytest.raises(ValueError, match="finite"):
+        detector.detect(images, threshold=math.nan)
+
+
+def test_tuning_puts_a_saved_threshold_in_the_gap(detector, clothes, tmp_path):
+    defects = apply_fault("blurred", clothes[1][500:800])
+    copy(detector).tune(defects=defects[:5]).save(tmp_path / "model")
+    tuned = Detector.load(tmp_path / "model", device="cpu")
+    tuning = tuned.summary.tuning
+    assert (tuning.normal_flagged, tuning.defects_flagged) == (0, 5)
+    assert "at most 0.3% of normal images to be flagged, and at least 83%" in str(tuned.summary)
+    assert tuned.is_ood(clothes[1][:500]).mean() < 0.01
+    assert tuned.is_ood(defects).mean() > 0.95
+    for options in ({"alpha": 0.05}, {"method": "elbo"}):
+        assert (tuned.is_ood(clothes[1], **options) == detector.is_ood(clothes[1], **options)).all()
+
+
+def test_tuning_on_overlapping_or_invisible_defects():
+    normal = np.arange(100, dtype=np.float32)
+    tuning = tune(normal, np.float32([-5, 0.5, 2.5, 90]))
+    assert (tuning.defects_flagged, tuning.normal_flagged, 2.5 < tuning.threshold < 3) == (
+        3,
+        3,
+        True,
+    )
+    with pytest.raises(ValueError, match="no threshold separates them"):
+        tune(normal, np.float32([70, 80, 99]))
+
+
+def test_a_rare_kind_of_normal_image_does_not_fill_the_tail():
+    common, rare = torch.randn(4000, 6), 0.3 * torch.randn(120, 6) + torch.eye(6)[0] * 12
+    train, outliers = (
+        torch.cat([common[:3000], rare[:60]]),
+        torch.randn(200, 6) - torch.eye(6)[1] * 9,
+    )
+    plain = GaussianMixture.fit(train, 0)
+    density = RareKinds.fit(plain, train)
+    assert plain(rare[60:]).min() > plain(outliers).median()
+    assert density(rare[60:]).max() < density(outliers).median()
+    assert density(rare[60:]).min() > density(common[3000:]).quantile(0.95)

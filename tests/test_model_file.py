@@ -12,7 +12,7 @@ from avoid_ext.formats.tensor_file import read_tensors, write_tensors
 from avoid_ext.runtime.options import METHODS
 from formats.freeze import FOLDER
 
-MEANS = "joint.kinds.1.density.means"
+MEANS = "joint.kinds.2.density.means"
 
 
 def rewrite(source, target, change):
@@ -55,8 +55,10 @@ def test_the_window_for_16_bit_images_is_saved(clothes, tmp_path):
 def test_a_loaded_detector_counts_copies_as_it_was_told_to(clothes, tmp_path):
     fitted = Detector(size=8, device="cpu", deduplicate=np.False_).fit(clothes[0][:120], epochs=1)
     fitted.save(tmp_path / "model")
-    copies = clothes[1][:10].repeat(8, 1, 1, 1)
-    assert Detector.load(tmp_path / "model").calibrate(copies).summary.calibration == 80
+    copies = clothes[1][:20].repeat(4, 1, 1, 1)
+    assert (
+        Detector.load(tmp_path / "model").calibrate(copies, refit=False).summary.calibration == 80
+    )
 
 
 @pytest.mark.parametrize("keep", [0, 5, 2000, -1])

@@ -6,8 +6,10 @@ from torch import nn
 from torch.nn import functional
 
 from avoid_ext import Detector
+from avoid_ext.models import VAE
 from avoid_ext.report.metrics import measure
 from avoid_ext.runtime.options import METHODS
+from false_alarms import assert_promised
 
 
 class Bernoulli(nn.Module):
@@ -63,7 +65,7 @@ def test_p_values_need_images_that_the_vae_has_not_seen(trained, clothes, tmp_pa
     detector = Detector.load(path, vae=Bernoulli())
     with pytest.raises(ValueError, match=r"calibration=\) or to calibrate"):
         detector.p_values(images)
-    assert detector.calibrate(clothes[0][2000:2300]).is_ood(images).mean() < 0.15
+    assert_promised(detector.calibrate(clothes[0][2000:2300]), clothes[1])
 
     with pytest.raises(ValueError, match=r"vae=Bernoulli\(\)"):
         Detector.load(path)
@@ -72,6 +74,20 @@ def test_p_values_need_images_that_the_vae_has_not_seen(trained, clothes, tmp_pa
     with pytest.raises(ValueError, match="does not match the saved Bernoulli"):
         Detector.load(path, vae=other)
     assert torch.equal(other.decoder[0].bias, bias)
+
+
+def test_a_vae_that_comes_trained_promises_nothing_on_the_images_it_is_given(trained, clothes):
+    images, ours = clothes[0][:150], VAE(1, 28, 28)
+    for new in (Bernoulli(), ours):
+        assert Detector(vae=new, methods=()).fit(images, epochs=1).summary.calibration == 30
+    ours = Detector(vae=ours, methods="elbo").fit(images, epochs=1).scorer("elbo").vae
+    for vae in (trained, ours.requires_grad_()):
+        detector = Detector(vae=vae, methods=()).fit(images, epochs=1)
+        with pytest.raises(ValueError, match="images that the VAE has never seen"):
+            detector.is_ood(images)
+        assert_promised(
+            detector.fit(images, epochs=1, calibration=clothes[0][2000:2200]), clothes[1]
+        )
 
 
 def test_dropout_neither_reads_nor_moves_the_callers_generator(clothes):

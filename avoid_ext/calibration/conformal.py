@@ -24,10 +24,14 @@ class Calibration:
             for MAP_PEAK (minus the highest value of the map). With camera images the paper's
             methods have fewer than `joint`, since the VAE cannot leave an image out.
         groups: how many of `joint`'s images are independent of one another.
+        spacing: how far apart independent normal images are, by which drift tells repeats.
+        approximate: whether the scores come from leaving each training image out in turn.
     """
 
     scores: Mapping[str, Scores]
     groups: int
+    spacing: float = 0.0
+    approximate: bool = False
 
     def __len__(self) -> int:
         return len(self.scores["joint"])
@@ -61,7 +65,7 @@ class Calibration:
             raise ValueError(
                 f"alpha={alpha:g} needs at least {math.ceil(1 / alpha) - 1} calibration images, "
                 f"and this detector has {count}, enough for alpha >= 1/{count + 1}; "
-                "fit with calibration= (--calibration), or call calibrate(images, refit=False)"
+                "fit with calibration= (--calibration), or calibrate on more normal images"
             )
         return int(np.count_nonzero(np.arange(1, count + 1) / (count + 1) <= alpha))
 

@@ -1,9 +1,9 @@
 """Finds copies and near-copies, such as the frames of a video, in time linear in the images.
 
 "Near" is relative to the data. Two images are linked when they are far closer to each other than
-either is to its closest few percent of the set. A picture that makes up much of the set, such as
-an idle belt or one of a few products before a fixed camera, is no duplicate: it will recur among
-new images too, so each time that it appears counts.
+either is to its closest few percent of the set. A picture that recurs, such as an idle belt or one
+of the products before a fixed camera, is no duplicate: it will recur among new images too, so each
+time that it appears counts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,9 +24,14 @@ REFERENCES = 512
 NEIGHBOURHOOD = 0.03  # above 1 / 100, the share of one image's copies in the smallest usable set
 ANY_PAIR = 0.25  # of the neighbourhood's radius
 ADJACENT_PAIR = 0.75  # the same for neighbours in the input's order, as frames are
+ACROSS_SETS = 0.4  # the same between training and calibration images, where a miss costs more
 SAME_PICTURE = 0.4  # the same for an image of a scene to count as a copy, not as a new image
 CERTAIN_PAIR = 0.04  # of the median distance; for images whose copies fill their neighbourhood
 RECURRING_SHARE, RECURRING_COPIES = 0.05, 30  # a picture with more of both recurs
+# A rarer one recurs if it comes back after other images, or is common, before a fixed camera. That
+# shows in a large share of the images being about as close to their neighbours as its copies are.
+VARIANT_SHARE, VARIANT_COPIES, RETURNS = 0.02, 12, 3
+CROWDED_SHARE, CROWDED_RATIO = 0.3, 3.0
 BLOCK = 1024  # images compared all against all
 TREES = 3  # random ways to divide the set into blocks
 LINKS = 8  # nearest images tried for each; more would only join what is already joined
@@ -40,29 +45,36 @@ class Duplicates:
         original: the index of the earlier image that this one repeats, or its own.
         scene: a label shared by images that a chain of near-copies connects.
         picture: like `original`, but a recurring picture's exact copies share it too.
+        recurring: the label of the recurring picture that the image shows, or -1.
     """
 
     original: NDArray[np.intp]
     scene: NDArray[np.intp]
     picture: NDArray[np.intp]
+    recurring: NDArray[np.intp]
 
 
-def find_duplicates(sets: Sequence[Subset], generator: torch.Generator) -> Duplicates:
-    """Searches the sets as one, laid end to end."""
-    thumbnails = _thumbnails(sets)
-    radius, median = _neighbourhoods(thumbnails, generator)
-    certain = CERTAIN_PAIR * median
+def find_duplicates(
+    sets: Sequence[Subset], generator: torch.Generator, any_exposure: bool
+) -> Duplicates:
+    """Searches the sets as one, laid end to end. With `any_exposure`, brightness is ignored."""
+    thumbnails = _thumbnails(sets, any_exposure)
+    radius, wider, median = _neighbourhoods(thumbnails, generator)
+    certain, first_set = CERTAIN_PAIR * median, len(sets[0])
 
-    links = []
+    def linked(pairs: Tensor, ratio: float) -> Tensor:
+        across = (pairs < first_set).sum(0) == 1
+        limit = (ratio * radius[pairs].amin(0)).clamp(min=certain)
+        limit = limit.maximum(across * ACROSS_SETS * wider[pairs].amin(0))
+        return pairs[:, (thumbnails[pairs[0]] - thumbnails[pairs[1]]).norm(dim=1) <= limit]
+
     everything = torch.arange(len(thumbnails))
     adjacent = torch.stack([everything[:-1], everything[1:]])
-    candidates = [(ADJACENT_PAIR, pairs) for pairs in adjacent.split(BLOCK, dim=1)]
+    links = [linked(pairs, ADJACENT_PAIR) for pairs in adjacent.split(BLOCK, dim=1)]
+    limits = (ANY_PAIR * radius if len(sets) == 1 else ACROSS_SETS * wider).clamp(min=certain)
     for _ in range(TREES if len(thumbnails) > BLOCK else 1):
         for block in _blocks(thumbnails, everything, generator):
-            candidates.append((ANY_PAIR, _near_pairs(thumbnails, block, radius, certain)))
-    for ratio, pairs in candidates:
-        distance = (thumbnails[pairs[0]] - thumbnails[pairs[1]]).norm(dim=1)
-        links.append(pairs[:, distance <= (ratio * radius[pairs].amin(0)).clamp(min=certain)])
+            links.append(linked(_near_pairs(thumbnails, block, limits), ANY_PAIR))
 
     ends = torch.cat(links, dim=1).numpy()
     graph = coo_array((np.ones(ends.shape[1], bool), tuple(ends)), shape=(len(thumbnails),) * 2)
@@ -70,16 +82,34 @@ def find_duplicates(sets: Sequence[Subset], generator: torch.Generator) -> Dupli
     reach = (SAME_PICTURE * radius).clamp(min=2 * certain)
     original = _originals(thumbnails.numpy(), scene, reach.numpy())
 
-    most = max(RECURRING_COPIES, RECURRING_SHARE * len(original))
-    recurring = np.flatnonzero(np.bincount(original)[original] > most)
+    recurs = _recurs(thumbnails, original, radius, certain)
+    labels, recurring = np.where(recurs, original, -1), np.flatnonzero(recurs)
     original[recurring], scene[recurring] = recurring, len(scene) + recurring
     picture, first_with = original.copy(), dict[int, int]()
     for index in recurring.tolist():
         picture[index] = first_with.setdefault(hash(thumbnails[index].numpy().tobytes()), index)
-    return Duplicates(original, scene, picture)
+    return Duplicates(original, scene, picture, labels)
 
 
-def _thumbnails(sets: Sequence[Subset]) -> Tensor:
+def _recurs(
+    thumbnails: Tensor, original: NDArray[np.intp], radius: Tensor, certain: float
+) -> NDArray[np.bool_]:
+    """[N], whether each image shows a picture that recurs."""
+    count, copies = len(original), np.bincount(original, minlength=len(original))
+    returns = np.bincount(original[np.diff(original, prepend=-1) != 0], minlength=count)
+    repeated = np.flatnonzero(copies[original] > 1)
+    apart = (thumbnails[repeated] - thumbnails[original[repeated]]).norm(dim=1).numpy()
+    width = np.bincount(original[repeated], apart, count) / np.maximum(copies - 1, 1)
+    reach = np.minimum(np.maximum(CROWDED_RATIO * width, certain), ANY_PAIR * radius.numpy())
+    crowded = np.quantile(radius, CROWDED_SHARE) <= reach
+    common = copies >= VARIANT_SHARE * count
+    recurs = copies > max(RECURRING_COPIES, RECURRING_SHARE * count)
+    recurs |= crowded & ((returns >= RETURNS) | (common & (copies >= VARIANT_COPIES // 2)))
+    recurs |= common & (copies >= VARIANT_COPIES) & (returns >= RETURNS) & (width > 0)
+    return np.asarray(recurs[original])
+
+
+def _thumbnails(sets: Sequence[Subset], any_exposure: bool) -> Tensor:
     """[N, at most THUMBNAIL_VALUES], less their mean."""
     channels, height, width = sets[0].pixels.shape[1:]
     side = int((THUMBNAIL_VALUES / channels) ** 0.5)
@@ -91,18 +121,23 @@ def _thumbnails(sets: Sequence[Subset]) -> Tensor:
             batch.float(), size
         )
         filled += len(batch)
+    if any_exposure:
+        thumbnails /= thumbnails.mean((1, 2, 3), keepdim=True) + 0.1
     return thumbnails.sub_(thumbnails.mean(0)).flatten(1)
 
 
-def _neighbourhoods(thumbnails: Tensor, generator: torch.Generator) -> tuple[Tensor, float]:
-    """Each image's distance to its closest few percent of the set, and the median distance."""
+def _neighbourhoods(thumbnails: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor, float]:
+    """Each image's distance to its closest few percent of the set, and to one image more, in case
+    the set is so small that a copy fills them; and the median distance."""
     references = thumbnails[torch.randperm(len(thumbnails), generator=generator)[:REFERENCES]]
-    rank = min(2 + int(NEIGHBOURHOOD * len(references)), len(references))
+    rank = 2 + int(NEIGHBOURHOOD * len(references))
+    ranks = [min(place, len(references)) - 1 for place in (rank, rank + 1)]
     radii = [
-        torch.cdist(part, references).topk(rank, largest=False).values[:, -1]
+        torch.cdist(part, references).topk(ranks[1] + 1, largest=False).values[:, ranks]
         for part in thumbnails.split(BLOCK)
     ]
-    return torch.cat(radii), torch.cdist(references, references).median().item()
+    radius, wider = torch.cat(radii).T
+    return radius, wider, torch.cdist(references, references).median().item()
 
 
 def _blocks(thumbnails: Tensor, indices: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
@@ -117,14 +152,14 @@ def _blocks(thumbnails: Tensor, indices: Tensor, generator: torch.Generator) -> 
         yield from _blocks(thumbnails, half, generator)
 
 
-def _near_pairs(thumbnails: Tensor, block: Tensor, radius: Tensor, certain: float) -> Tensor:
+def _near_pairs(thumbnails: Tensor, block: Tensor, limits: Tensor) -> Tensor:
     """Candidates [2, pairs]. Looking only at earlier images makes many copies one chain."""
     members = thumbnails[block]
     distances = torch.cdist(members, members)
     distances.masked_fill_(torch.ones_like(distances, dtype=torch.bool).triu_(), torch.inf)
     nearest = distances.topk(min(LINKS, len(block)), largest=False)
     rounding = 1e-3 * members.norm(dim=1)  # cdist subtracts squares
-    limit = (ANY_PAIR * radius[block]).clamp(min=certain) + rounding
+    limit = limits[block] + rounding
     rows, columns = (nearest.values <= limit[:, None]).nonzero().T
     return torch.stack([block[rows], block[nearest.indices[rows, columns]]])
 

@@ -1,15 +1,12 @@
 """Keeps images together that are not independent, so that no split can part them."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
-from torch.utils.data import DataLoader, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
-from ..data import Images
 from ..data.subset import Subset
 from ..runtime.seeds import seeded
 from .duplicates import Duplicates, find_duplicates
@@ -19,10 +16,7 @@ from .duplicates import Duplicates, find_duplicates
 # across it. And a blank frame that every patient has must not make one patient of them all.
 LARGEST_BOND = 0.05
 
-SHUFFLING = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
-
 Indices = NDArray[np.intp]
-Groups = ArrayLike | Callable[[str], Hashable] | None
 
 
 @dataclass(frozen=True)
@@ -34,12 +28,14 @@ class Grouping:
         picture: the same, but also by the exact copies of a picture that recurs.
         run: shared by near-copies, which never appear in two parts of a split.
         group: shared by images that go to a part together. The run, unless the user knows more.
+        recurring: shared by the images of a picture that recurs, and -1 for all others.
     """
 
     original: Indices
     picture: Indices
     run: Indices
     group: Indices
+    recurring: Indices
 
     def without_copies(self, indices: Indices) -> Indices:
         """One image out of each set of copies among `indices`, in the same order."""
@@ -50,7 +46,7 @@ class Grouping:
 
     def count_duplicates(self, count: int) -> int:
         """How many of the first `count` images repeat an earlier one."""
-        return count - len(np.unique(self.original[:count]))
+        return count - len(np.unique(self.picture[:count]))
 
     def one_of_each_picture(self, indices: Indices) -> Indices:
         """`without_copies`, which also drops the exact copies of a picture that recurs."""
@@ -62,46 +58,25 @@ class Grouping:
         return indices[~(run | group)]
 
 
-def number_groups(
-    groups: Groups,
-    images: Images,
-    names: Sequence[str],
-    more_names: Sequence[str] = (),
-    sample: tuple[int, Indices | None] | None = None,
-) -> Indices | None:
-    """Numbers the groups of `names`. A function also labels the calibration set's `more_names`.
-
-    `sample` gives how many images there were, and the positions of `names` among them.
-    """
-    if groups is None:
-        return None
-    if isinstance(images, DataLoader) and isinstance(images.sampler, SHUFFLING):
-        raise ValueError("groups cannot be matched to the images of a DataLoader that shuffles")
-    if callable(groups):
-        labels = np.array([str(groups(name)) for name in chain(names, more_names)])
-    else:
-        total, positions = sample or (len(names), None)
-        if (labels := np.asarray(groups)).shape != (total,):
-            raise ValueError(
-                f"groups must hold one label for each of the {total} images, "
-                f"got shape {labels.shape}"
-            )
-        labels = labels if positions is None else labels[positions]
-    comparable = labels.astype(str) if labels.dtype == object else labels
-    return np.unique(comparable, return_inverse=True)[1]
-
-
 def group_images(
-    sets: Sequence[Subset], labels: Indices | None, seed: int, *, deduplicate: bool = True
+    sets: Sequence[Subset],
+    labels: Indices | None,
+    seed: int,
+    *,
+    deduplicate: bool = True,
+    any_exposure: bool = False,
 ) -> Grouping:
-    """Joins the duplicates in all sets to the user's `labels`, which may cover only the first."""
+    """Joins the duplicates in all sets to the user's `labels` for them."""
     each = np.arange(sum(map(len, sets)))
-    found = find_duplicates(sets, seeded(seed)) if deduplicate else Duplicates(each, each, each)
+    found = (
+        find_duplicates(sets, seeded(seed), any_exposure)
+        if deduplicate
+        else Duplicates(each, each, each, -np.ones_like(each))
+    )
     group = run = _runs(found)
     if labels is not None:
-        labelled, others = np.split(run, [len(labels)])
-        group = np.concatenate([_join_groups(labels, labelled), len(labels) + others])
-    return Grouping(found.original, found.picture, run, group)
+        group = _join_groups(labels, run)
+    return Grouping(found.original, found.picture, run, group, found.recurring)
 
 
 def split(grouping: Grouping, indices: Indices, sizes: Sequence[int], seed: int) -> list[Indices]:

@@ -26,7 +26,7 @@ class Splits:
         calibration: turns scores into p-values, and does nothing else. May be empty.
         calibration_groups: each calibration image's group.
         reference_groups, held_out_groups: likewise.
-        duplicates: how many images repeat an earlier one.
+        reference_pictures: the `Grouping.recurring` of each reference image.
     """
 
     train: Subset
@@ -36,7 +36,7 @@ class Splits:
     calibration_groups: Indices
     reference_groups: Indices
     held_out_groups: Indices
-    duplicates: int
+    reference_pictures: Indices
 
     def shortened(self, limit: int, *, calibration: bool) -> "Splits":
         """At most `limit` held-out images, for a short time budget; the other parts in step."""
@@ -78,13 +78,9 @@ def split_for_fitting(
     )
 
 
-def split_for_calibration(images: Subset, grouping: Grouping, seed: int, *, refit: bool) -> Splits:
-    """Up to half of the images refit `joint`, if asked and there are enough; the rest calibrate."""
+def split_for_refitting(images: Subset, grouping: Grouping, seed: int) -> Splits:
+    """Up to half of the images refit `joint`, and the rest calibrate."""
     everything = np.arange(len(images))
-    pictures = grouping.count_pictures(everything)
-    check_enough("calibrating", min(FEWEST_IN_A_PART, len(images)), pictures, len(images))
-    if not refit or pictures < FEWEST_IMAGES:
-        return _collect(images, grouping, everything[:0], everything[:0], everything)
     distinct = len(grouping.without_copies(everything))
     sizes = [min(distinct * 3 // 10, LARGEST_REFERENCE), min(distinct // 5, LARGEST_PART)]
     return _collect(images, grouping, *split(grouping, everything, sizes, seed))
@@ -118,5 +114,5 @@ def _collect(
         calibration_groups=grouping.group[calibration],
         reference_groups=grouping.group[reference],
         held_out_groups=grouping.group[held_out],
-        duplicates=grouping.count_duplicates(len(images)),
+        reference_pictures=grouping.recurring[reference],
     )

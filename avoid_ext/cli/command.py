@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..report.text import printable
 from ..runtime.options import (
@@ -76,16 +76,29 @@ class Parser(argparse.ArgumentParser):
         )
         self.add_argument("--report", type=Path, metavar="FILE.html", help="write a report")
 
+    def add_groups_flag(self, group: Any) -> None:
+        group.add_argument(
+            "--groups",
+            metavar="folders|FILE",
+            help="images to keep together: those of one folder, or a CSV file of names and groups",
+        )
+
+    def add_resolution_flag(self, group: Any) -> None:
+        group.add_argument(
+            "--resolution",
+            type=lambda text: int(text) if text.isdigit() else text,
+            default=AUTO,
+            metavar="N|native",
+            help="camera images are examined with about N x N pixels (default: 448)",
+        )
+
     def add_fit_flags(self) -> None:
-        add = self.add_argument_group("fitting").add_argument
+        group = self.add_argument_group("fitting")
+        add = group.add_argument
         add("--minutes", type=float, help="the most time for a whole fit (default: 10)")
         add("--epochs", type=int, help="passes over the images; makes the fit repeatable")
         add("--calibration", metavar="DATA", help="other normal images to calibrate on")
-        add(
-            "--groups",
-            metavar="folders|FILE",
-            help="images to keep together: those of one folder, or a label a line in FILE",
-        )
+        self.add_groups_flag(group)
         add(
             "--size",
             type=_size,
@@ -104,13 +117,7 @@ class Parser(argparse.ArgumentParser):
             "--evidence", nargs="+", metavar="KIND", help="what joint uses (default: all that suit)"
         )
         add("--methods", nargs="+", choices=METHODS, help="the scores to fit (default: all)")
-        add(
-            "--resolution",
-            type=lambda text: int(text) if text.isdigit() else text,
-            default=AUTO,
-            metavar="N|native",
-            help="camera images are examined with about N x N pixels (default: 448)",
-        )
+        self.add_resolution_flag(group)
         add(
             "--tolerance",
             type=_tolerance,
@@ -142,8 +149,12 @@ def _tolerance(text: str) -> str | dict[str, float | None] | None:
         ) from None
 
 
-def _backbone(text: str | None) -> str | None:
+def backbone_option(text: str | None) -> str | None:
     return None if text and text.lower() == "none" else text or AUTO
+
+
+def groups_option(text: str | None) -> Callable[[str], str] | str | None:
+    return os.path.dirname if text == "folders" else text
 
 
 def fit(
@@ -154,18 +165,11 @@ def fit(
     distributed: bool = False,
 ) -> "Detector":
     """Fits as the flags of `add_fit_flags` say. A string may name a torchvision data set."""
-    from ..calibration.grouping import Groups
     from ..data import named_or_path
     from ..detector import Detector
 
     if options.epochs == 0:
         raise ValueError("--epochs must be 1 or more")
-    groups: Groups = None
-    if options.groups == "folders":
-        groups = os.path.dirname
-    elif options.groups:
-        lines = Path(options.groups).read_text(encoding="utf-8-sig").splitlines()
-        groups = [line.strip() for line in lines if line.strip()]
     detector = Detector(
         size=options.size,
         seed=options.seed,
@@ -173,7 +177,7 @@ def fit(
         precision=options.precision or "float32",
         n_id=options.n_id,
         compressor=options.compressor or "svd",
-        backbone=_backbone(options.backbone),
+        backbone=backbone_option(options.backbone),
         resolution=options.resolution,
         tolerance=options.tolerance,
         region=options.region,
@@ -186,7 +190,7 @@ def fit(
         minutes=options.minutes,
         epochs=options.epochs,
         calibration=options.calibration and named_or_path(options.calibration, train=False),
-        groups=groups,
+        groups=groups_option(options.groups),
         checkpoint=checkpoint,
         distributed=distributed,
     )
@@ -195,7 +199,7 @@ def fit(
 def load(options: argparse.Namespace) -> "Detector":
     from ..detector import Detector
 
-    place = None if _backbone(options.backbone) in (AUTO, None) else options.backbone
+    place = None if backbone_option(options.backbone) in (AUTO, None) else options.backbone
     return Detector.load(
         options.model, device=options.device, precision=options.precision, backbone=place
     )

@@ -11,6 +11,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..report.text import printable
 from ..runtime.files import write_atomically
 from ..runtime.options import DEFAULT_ALPHA, METHODS
 from .command import DATA_HELP, FIT_FLAGS, Parser, check_outputs, fit, load
@@ -116,7 +117,20 @@ def prepare(
 
     shape = detector.preprocessing
     sets = {name: read(name or options.id, source, shape) for name, source in sources.items()}
+    sets = {name: unseen_part(detector, name or options.id, sets[name]) for name in sets}
     return detector, sets if dataset or options.ood else sets | made_outliers(sets[NORMAL])
+
+
+def unseen_part(detector: "Detector", name: str | None, batch: "Batch") -> "Batch":
+    from ..detection.overlap import unseen
+
+    new, name = unseen(detector._fitted(), batch), printable(name or "test/good")
+    if not new.names:
+        raise ValueError(f"the detector was fitted to every image of {name}; test on new ones")
+    if count := len(batch.names) - len(new.names):
+        known = f"{count:,} of the {len(batch.names):,} images of {name}"
+        print(f"Left out {known}, since the detector was fitted to them.", file=sys.stderr)
+    return new
 
 
 def made_outliers(normal: "Batch") -> "dict[str, Batch]":
@@ -190,7 +204,7 @@ def main() -> int:
     try:
         for seed in range(options.seed + 1, options.seed + (options.seeds or 1)):
             repeat = evaluate(options, fit_with_seed(options, seed), sets, dataset)
-            repeats.append((repeat.alpha, repeat.figures()))
+            repeats.append((repeat.alpha, repeat.figures(first.columns)))
     except BaseException as error:
         error.add_note(f"the results are of the first {1 + len(repeats)} of {options.seeds} seeds")
         raise

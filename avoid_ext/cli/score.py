@@ -1,13 +1,16 @@
 """Scores images with a saved model, a CSV row each. The exit status is 1 if any is unreadable."""
 
 import argparse
+import pickle
 import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.options import DEFAULT_METHOD, METHODS
@@ -31,8 +34,33 @@ def parse() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="write every answer and the totals here")
     add("--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s")
     parser.add_decision_flags()
+    add("--fdr", type=float, help="the expected share of normal images among those flagged")
+    add("--threshold", type=float, help="flag the scores below this")
     parser.add_running_flags()
     return parser.parse_args()
+
+
+def decided_together(
+    nothing: "Detections", scored: "Iterator[tuple[Batch, Detections]]", fdr: float
+) -> "tuple[Detections, Iterator[tuple[Batch, Detections]]]":
+    """The threshold for an FDR depends on every score, so the batches wait in a temporary file."""
+    import numpy as np
+
+    from ..calibration.thresholds import Rule
+
+    file, scores = TemporaryFile(), [nothing.scores]  # noqa: SIM115
+    for batch, found in scored:
+        pickle.dump((batch, found), file)
+        scores.append(found.scores)
+    whole = replace(nothing, scores=np.concatenate(scores)).decided(Rule(fdr=fdr))
+
+    def replay() -> "Iterator[tuple[Batch, Detections]]":
+        with file:
+            file.seek(0)
+            for batch, found in (pickle.load(file) for _ in scores[1:]):
+                yield batch, found.decided(Rule(threshold=whole.threshold))
+
+    return replace(nothing, threshold=whole.threshold, alpha=whole.alpha), replay()
 
 
 def write(
@@ -42,7 +70,7 @@ def write(
     gallery: "Gallery",
 ) -> None:
     from ..report.records import json_records
-    from ..report.rows import csv_rows
+    from ..report.rows import COLUMNS, EXPLAINED, csv_rows
     from ..runtime.progress import progress_bar
 
     first = list(islice(scored, 1))  # a bad input must fail before an earlier CSV is emptied
@@ -54,7 +82,7 @@ def write(
     with ExitStack() as stack:
         if options.json:
             outputs.append(stack.enter_context(json_records(options.json, tally.totals)))
-        rows = stack.enter_context(csv_rows(options.output, explain=options.explain))
+        rows = stack.enter_context(csv_rows(options.output, COLUMNS + EXPLAINED * options.explain))
         bar = stack.enter_context(progress_bar(hide=rows.on_screen))
         task = bar.add_task("Scoring", total=None)
         for batch, found in chain(first, scored):
@@ -76,12 +104,16 @@ def main() -> int:
         detector = load(options)
         explain = bool(options.explain or options.report or options.masks or options.json)
         detect = partial(detector.detect, method=options.method, explain=explain)
-        tally, gallery = Tally(detect([], options.alpha)), Gallery()
+        nothing = detect([], options.alpha, fdr=options.fdr, threshold=options.threshold)
+        detect = partial(detect, threshold=nothing.threshold)
         images = named_or_path(options.data, train=False)
         shard = Shard(processes.rank, processes.size)
         batches = read_batches(images, detector.preprocessing, strict=False, shard=shard)
-        scored = processes.in_turn((batch, detect(batch, tally.alpha)) for batch in batches)
+        scored = processes.in_turn((batch, detect(batch)) for batch in batches)
         if processes.is_rank_zero:
+            if options.fdr:
+                nothing, scored = decided_together(nothing, scored, options.fdr)
+            tally, gallery = Tally(nothing), Gallery()
             write(options, scored, tally, gallery)
         deque(chain(scored, batches), maxlen=0)
         if len(set(processes.gather(shard.listing()))) > 1:

@@ -2,7 +2,8 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch import Tensor
 IN_MEMORY = 1 << 27  # bytes
 
 
-class TensorList:
+class TensorList(Sequence[Tensor]):
     """The tensors may differ in shape. They come back on the CPU."""
 
     def __init__(self) -> None:
@@ -36,15 +37,12 @@ class TensorList:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __getitem__(self, index: int) -> Tensor:
+    def __getitem__(self, index: Any) -> Any:
         start, shape, dtype = self._entries[index]
         tensor = torch.empty(shape, dtype=dtype, device="cpu")
         self._file.seek(start)
         self._file.readinto(_bytes_of(tensor))
         return tensor
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return map(self.__getitem__, range(len(self)))
 
 
 def _bytes_of(tensor: Tensor) -> memoryview:

@@ -32,12 +32,14 @@ class TrainingImages:
     """A training set, or a sample of it.
 
     Attributes:
+        sizes: each image's own.
         total: how many images there were.
         sampled: the positions among those of the images that were read; None for all.
     """
 
     images: Subset
     names: Sequence[str]
+    sizes: Sequence[Size]
     preprocessing: Preprocessing
     total: int
     sampled: NDArray[np.intp] | None = None
@@ -59,6 +61,8 @@ class TrainingSource:
     parts: Callable[[], Iterator[Part]]
     whole: Block | None
     survey: Survey
+    failures: list[Failure] | None = None  # if given, it gets the unreadable images
+    may_sample: bool = True
 
     def read(
         self, size: Size, larger: Preprocessing | None = None, channels: int | None = None
@@ -67,35 +71,38 @@ class TrainingSource:
 
         They are grey if no image has colour, unless `channels` says.
         """
-        preprocessing = Preprocessing(1, *size, self.survey.window())
+        preprocessing = Preprocessing(1, *size, larger.window if larger else self.survey.window())
         if larger and larger != preprocessing:
             return self._read_views(size, larger, channels)
         whole, total = self.whole, self.survey.shapes.total()
+        sizes = [size] * total
         if whole is None or not _needs_no_conversion(whole, preprocessing):
-            whole = _collect(self.parts(), preprocessing, total)
+            blocks = _blocks(self.parts(), preprocessing, self.failures)
+            whole, sizes = _collect(blocks, preprocessing, total)
         pixels = _grey_if_colourless(whole)
         pixels = with_channels(pixels, channels or pixels.shape[1])
         preprocessing = replace(preprocessing, channels=pixels.shape[1])
-        return TrainingImages(Subset.of(pixels), whole.names, preprocessing, total)
+        return TrainingImages(Subset.of(pixels), whole.names, sizes, preprocessing, total)
 
     def _read_views(
         self, size: Size, preprocessing: Preprocessing, channels: int | None
     ) -> TrainingImages:
         parts, total, sampled = self.parts(), self.survey.shapes.total(), None
         room = max(FEWEST_SAMPLED, MOST_PIXELS // (preprocessing.height * preprocessing.width))
-        if total > room:
+        if total > room and self.may_sample:
             sampled = np.sort(np.random.default_rng(0).choice(total, room, replace=False))
             parts = _only(parts, set(sampled.tolist()))
-        views, names, colourful = TensorList(), [], False
-        for block in _blocks(parts, preprocessing):
+        views, names, sizes, colourful = TensorList(), [], list[Size](), False
+        for block in _blocks(parts, preprocessing, self.failures):
             grey = is_grey(block.values).all()
             colourful = colourful or (not grey and _colour_range(block.values) > 1)
             views.extend(as_tensor(block.values[:, :1] if grey else block.values))
             names.append(block.names)
+            sizes += [block.size] * len(block.names)
         channels = channels or (3 if colourful else 1)
         images = Subset.of_views(views, channels, size, torch.device("cpu"))
         preprocessing = replace(preprocessing, channels=channels)
-        return TrainingImages(images, join_names(names), preprocessing, total, sampled)
+        return TrainingImages(images, join_names(names), sizes, preprocessing, total, sampled)
 
 
 @contextmanager
@@ -151,19 +158,21 @@ def _only(parts: Iterable[Part], wanted: set[int]) -> Iterator[Part]:
         position += len(part.names) if isinstance(part, Block) else 1
 
 
-def _blocks(parts: Iterable[Part], preprocessing: Preprocessing) -> Iterator[Block]:
-    """The images with their own channels. At the end it names all that were unreadable."""
-    failures, empty = [], True
+def _blocks(
+    parts: Iterable[Part], preprocessing: Preprocessing, kept: list[Failure] | None
+) -> Iterator[Block]:
+    """The images with their own channels. Unreadable ones are `kept`, or named at the end."""
+    failures, empty = [] if kept is None else kept, True
     for result in converted(parts, partial(shrink, preprocessing=preprocessing)):
         if isinstance(result, Failure):
             failures.append(result)
         elif len(result.values):
             empty = False
             yield result
-    if failures:
+    if failures and (kept is None or empty):
         raise unreadable(failures)
     if empty:
-        raise ValueError("no images to train on")
+        raise ValueError("there are no images")
 
 
 def _needs_no_conversion(block: Block, preprocessing: Preprocessing) -> bool:
@@ -173,12 +182,15 @@ def _needs_no_conversion(block: Block, preprocessing: Preprocessing) -> bool:
     )
 
 
-def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) -> Block:
+def _collect(
+    blocks: Iterable[Block], preprocessing: Preprocessing, count: int
+) -> tuple[Block, list[Size]]:
     """Fill one array, which has one channel until the first image in colour."""
     pixels = np.empty((count, 1, preprocessing.height, preprocessing.width), np.uint8)
     names: list[Sequence[str]] = []
+    sizes: list[Size] = []
     filled = 0
-    for block in _blocks(parts, preprocessing):
+    for block in blocks:
         if filled + len(block.values) > count:
             raise ValueError("images were added while the training set was being read")
         if pixels.shape[1] == 1 and not is_grey(block.values).all():
@@ -188,7 +200,8 @@ def _collect(parts: Iterable[Part], preprocessing: Preprocessing, count: int) ->
         pixels[filled : filled + len(block.values)] = block.values[:, : pixels.shape[1]]
         filled += len(block.values)
         names.append(block.names)
-    return Block(join_names(names), pixels[:filled])
+        sizes += [block.size] * len(block.names)
+    return Block(join_names(names), pixels[:filled]), sizes
 
 
 def _grey_if_colourless(block: Block) -> Array:

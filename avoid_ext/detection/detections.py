@@ -1,7 +1,7 @@
 """What `Detector.detect` returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..calibration.conformal import MAP_PEAK, Calibration
-from ..calibration.thresholds import Verdicts, decide
+from ..calibration.thresholds import Rule, Verdicts, decide
 from ..data.per_image import PerImage
 from ..data.region import region_at
 from ..data.views import Size
@@ -39,10 +39,10 @@ class Detections(Verdicts):
     _region: Tensor | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, model: Model, measured: Measurements, method: str, alpha: float) -> "Detections":
+    def of(cls, model: Model, measured: Measurements, method: str, rule: Rule) -> "Detections":
         calibration, region = model.required_calibration(), model.joint.framing.region
         return cls(
-            **vars(decide(calibration, method, measured.scores, alpha)),
+            **vars(decide(calibration, method, measured.scores, rule)),
             method=method,
             names=list(measured.names),
             sizes=measured.sizes,
@@ -51,6 +51,10 @@ class Detections(Verdicts):
             _findings=measured.findings,
             _region=None if region is None else region.cpu(),
         )
+
+    def decided(self, rule: Rule) -> "Detections":
+        """The same images under another rule, which has been `settled`."""
+        return replace(self, **vars(decide(self.calibration, self.method, self.scores, rule)))
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -104,10 +108,14 @@ class Detections(Verdicts):
     def mask_at(self, index: int, size: Size) -> Mask:
         if not self.is_ood[index] or not any(kind.local for kind in self._kinds):
             return np.zeros(size, bool)
-        alpha = max(self.alpha, self.calibration.smallest_alpha)
+        alpha = min(max(self.alpha, self.calibration.smallest_alpha), 0.5)
         level = -self.calibration.threshold(MAP_PEAK, alpha)
         local = self._kinds[self._strongest[index]].local
         return mask_of(self.map_at(index, size), level, surely=local)
+
+    @property
+    def is_explained(self) -> bool:
+        return self._findings is not None
 
     @property
     def findings(self) -> Findings:

@@ -51,7 +51,7 @@ def measure(
     replays = own and not model.preprocessing.areas and cuda_graphs and model.device.type == "cuda"
     replays = replays and not isinstance(getattr(scorer, "complexity", None), FileComplexity)
     names, sizes, scores, explained = [], list[Size](), list[Tensor](), list[Explained]()
-    for batch in _batches(model, images):
+    for batch in batches_for(model, images):
         names.append(batch.readable)
         sizes += batch.sizes
         for run in batch.runs:
@@ -67,7 +67,7 @@ def measure(
     return Measurements(join_names(names), sizes, joined(scores).cpu().numpy(), findings)
 
 
-def _batches(model: Model, images: Images | Batch) -> Iterator[Batch]:
+def batches_for(model: Model, images: Images | Batch) -> Iterator[Batch]:
     """At least one, if only an empty one."""
     if isinstance(images, Batch):
         yield images

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..calibration.conformal import UNCALIBRATED, Calibration
+from ..calibration.thresholds import Rule
 from ..data import Preprocessing
 from ..data.tolerance import Tolerance
 from ..data.views import Size
@@ -38,7 +39,8 @@ class Model:
 
     Attributes:
         size: of the thumbnails that the VAE and the image statistics see.
-        known: fingerprints of images that the "vae" and "joint" were fitted to.
+        known: fingerprints of some images that the "vae" and "joint" were fitted to; of "all" that
+            a fit was given, unless they were too many; of those "added"; and of the "calibration".
         precision, deduplicate: those of the calibration.
     """
 
@@ -73,6 +75,14 @@ class Model:
                 "which needs 100 distinct images and a place in methods= (--methods)"
             )
         return self.scorers[method]
+
+    def settled(self, rule: Rule, method: str) -> Rule:
+        """Any mistake shows here, before an image is read."""
+        self.scorer(method)
+        tuning = self.summary.tuning if method == "joint" else None
+        return rule.settled(
+            self.required_calibration(), method, tuning.threshold if tuning else None
+        )
 
     def required_calibration(self) -> Calibration:
         if self.calibration is None:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..calibration.tuning import Tuning
+
 
 @dataclass(frozen=True)
 class Summary:
@@ -19,8 +21,11 @@ class Summary:
         left_out: how many camera images `joint` was fitted to, leaving each out in turn. `train`
             and `held_out` are then the VAE's alone, and zero without one.
         notes: further sentences on how the fit went.
+        added: how many images `update` has added.
+        tuning: the threshold that `tune` has saved, with the rates to expect of it.
+        recurring: for the commonest pictures that recur, the name of one image and how many there
+            are. A model file keeps neither these names nor those of `oddest`.
         oddest: the names and `joint` scores of the least normal of `examined` images, lowest first.
-            Names may be private, so a model file does not keep them.
     """
 
     images: int
@@ -37,6 +42,9 @@ class Summary:
     examined: int = 0
     left_out: int = 0
     notes: tuple[str, ...] = ()
+    added: int = 0
+    tuning: Tuning | None = None
+    recurring: tuple[tuple[str, int], ...] = ()
     oddest: tuple[tuple[str, float], ...] = ()
 
     def facts(self) -> list[str]:
@@ -66,10 +74,15 @@ class Summary:
                 )
         else:
             lines.append("There are no p-values until it is calibrated on images new to the VAE.")
-        return lines
+        if self.added:
+            lines.append(f"{self.added:,} more images were added as normal; they do not calibrate.")
+        return [*lines, str(self.tuning)] if self.tuning else lines
 
     def lines(self) -> list[str]:
         lines = self.facts()
+        if self.recurring:
+            lines.append("The commonest of the pictures that recur:")
+            lines += [f"{count:10,}  like {name}" for name, count in self.recurring]
         if self.oddest:
             lines.append(f"The least normal of {self.examined:,} examined; check that they belong:")
             lines += [f"{score:10.1f}  {name}" for name, score in self.oddest]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -92,6 +92,7 @@ class Evidence(Component):
         for_thumbnails: whether it is among the default kinds for those.
         leaves_out: its `fit` scores each validation image without the images of its group. Such
             kinds are the default for camera images, all of which then calibrate as well.
+        learns: it has `updated`. The others leave added images to `Exemplars`.
         primary: where any such kind is in use, the others count only when they are extreme.
         precedence: among kinds that tie on the smallest p-value, the one whose surprise times this
             is largest gives the reason.
@@ -104,6 +105,7 @@ class Evidence(Component):
     fewest_images: ClassVar[int] = 100
     for_thumbnails: ClassVar[bool] = True
     leaves_out: ClassVar[bool] = False
+    learns: ClassVar[bool] = False
     primary: ClassVar[bool] = False
     local: ClassVar[bool] = False
     precedence: ClassVar[float] = 1.0
@@ -111,3 +113,7 @@ class Evidence(Component):
     @classmethod
     def fit(cls, normal: NormalFeatures) -> Fitted:
         raise NotImplementedError
+
+    def updated(self, normal: NormalFeatures) -> Self:
+        """A kind that `learns` returns a copy to which these images are normal too."""
+        return self

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from ..models.component import Component
 from ..runtime.chunks import chunks, joined
 from ..scorers.base import LARGEST, Scorer, finite, scoring
 from .base import Finding
+from .exemplars import Exemplars
 from .fusion import Fusion
 
 
@@ -37,40 +39,70 @@ class Joint(Component, Scorer, type_name="joint"):
     extractors: Any  # an nn.ModuleList of `Extractor`
     kinds: Any  # an nn.ModuleList of `Evidence`
     fusion: Fusion
+    exemplars: Exemplars | None
     weighs_maps: bool
 
     @property
     def names(self) -> list[str]:
         return [kind.name for kind in self.kinds]
 
+    @property
+    def needs(self) -> list[str]:
+        """The names of the features that its kinds read."""
+        return list(dict.fromkeys(name for kind in self.kinds for name in kind.needs))
+
     def score(self, images: Tensor) -> Tensor:
         return joined([self.score_features(features) for features in self._features(images)])
 
     def score_features(self, features: Features) -> Tensor:
-        values = [kind(features, False).values for kind in self.kinds]
-        scores: Tensor = self.fusion(self.fusion.surprises(values))
+        scores: Tensor = self.fusion(self._judge(features, explain=False)[1])
         return scores
 
     def explain(self, images: Tensor) -> Explained:
         """For uint8 [B, C, H, W]. The scores are those of `forward`, bit for bit."""
         with scoring(images.device):
-            parts = [self._explain(features, images) for features in self._features(images)]
+            parts = [self.explain_features(x, images.shape[2:]) for x in self._features(images)]
         return Explained(*map(joined, zip(*parts, strict=True)))
 
-    def _features(self, images: Tensor) -> Iterator[Features]:
-        length = min([extractor.chunk_length(images) for extractor in self.extractors])
-        return (extract(self.extractors, self.framing(chunk)) for chunk in chunks(images, length))
-
-    def _explain(self, features: Features, images: Tensor) -> Explained:
-        findings: list[Finding] = [kind(features, True) for kind in self.kinds]
-        surprises = self.fusion.surprises([finding.values for finding in findings])
+    def explain_features(self, features: Features, size: Sequence[int]) -> Explained:
+        findings, surprises = self._judge(features, explain=True)
         first = torch.zeros_like(surprises[:, 0], dtype=torch.int64)
         reasons = [first if finding.reason is None else finding.reason for finding in findings]
         return Explained(
             finite(self.fusion(surprises)),
             surprises.nan_to_num(LARGEST),
             torch.stack(reasons, dim=1),
-            self._map(findings, surprises, images.shape[2:]).nan_to_num(),
+            self._map(findings, surprises, size).nan_to_num(),
+        )
+
+    def with_exemplars(self, features: Features) -> Self:
+        """A copy to which images with these features are normal, for kinds that do not learn."""
+        if self.exemplars is None:
+            return self
+        findings = [kind(features, False) for kind in self.kinds]
+        added = self.exemplars.added(features, partial(self._judge_again, findings))
+        return self.changed(exemplars=added)
+
+    def _features(self, images: Tensor) -> Iterator[Features]:
+        length = min([extractor.chunk_length(images) for extractor in self.extractors])
+        return (extract(self.extractors, self.framing(chunk)) for chunk in chunks(images, length))
+
+    def _judge(self, features: Features, *, explain: bool) -> tuple[list[Finding], Tensor]:
+        """Each kind's finding, and the surprises [B, K]."""
+        findings: list[Finding] = [kind(features, explain) for kind in self.kinds]
+        surprises = self.fusion.surprises([finding.values for finding in findings])
+        exemplars = self.exemplars
+        if exemplars is not None and exemplars.anchors.shape[0]:
+            lowered = exemplars(features, surprises, partial(self._judge_again, findings))
+            learns = [kind.learns for kind in self.kinds]
+            columns = [(surprises if own else lowered)[:, at] for at, own in enumerate(learns)]
+            surprises = torch.stack(columns, dim=1)
+        return findings, surprises
+
+    def _judge_again(self, findings: list[Finding], moved: Features) -> Tensor:
+        pairs = zip(self.kinds, findings, strict=True)
+        return self.fusion.surprises(
+            [(x if kind.learns else kind(moved, False)).values for kind, x in pairs]
         )
 
     def _map(self, findings: list[Finding], surprises: Tensor, size: Sequence[int]) -> Tensor:

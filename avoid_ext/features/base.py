@@ -16,10 +16,13 @@ class Extractor(Component):
     """`forward` maps a view, uint8 [B, C, H, W], to the features that it `provides`.
 
     Attributes:
+        private: those of its features from which an image could be redrawn. No model keeps one
+            image's.
         size: of the view that it needs; None for the images as they were read.
     """
 
     provides: ClassVar[tuple[str, ...]]
+    private: ClassVar[tuple[str, ...]] = ()
     size: Size | None
 
     def chunk_length(self, images: Tensor) -> int:

@@ -2,11 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby, islice
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from ..data.per_image import PerImage
 from ..data.subset import Subset
 from ..data.tensor_list import TensorList
 from ..runtime.chunks import chunks
@@ -14,7 +19,7 @@ from ..runtime.progress import progress_bar
 from .base import Extractor, Features, extract
 from .framing import Framing
 
-BATCH = 256
+BATCH, BATCH_VALUES = 256, 1 << 21
 
 
 class FeatureCache:
@@ -40,7 +45,7 @@ class FeatureCache:
         self._framing, self._most_bytes = framing, most_bytes
         self._waiting = {name: pair for pair in extractors.items() for name in pair[0].provides}
         self._vectors: Features = {}
-        self._maps: dict[str, TensorList] = defaultdict(TensorList)
+        self._maps: dict[str, Sequence[Tensor]] = {}
 
     def __len__(self) -> int:
         return len(self.images)
@@ -50,25 +55,46 @@ class FeatureCache:
         self._compute(name)
         return self._vectors[name]
 
-    def maps(self, name: str) -> TensorList:
+    def maps(self, name: str) -> Sequence[Tensor]:
         """A feature map [rows, columns, ...] for each of the first images."""
         self._compute(name)
         return self._maps[name]
 
+    def are_vectors(self, names: Iterable[str]) -> list[str]:
+        """Those of the features that are one vector for each image."""
+        return [name for name in names if isinstance(self._stored(name), Tensor)]
+
+    def select(self, rows: NDArray[np.intp]) -> "FeatureCache":
+        """Some of the images, with no further pass. Every extractor must have seen them all."""
+        for name in list(self._waiting):
+            self._compute(name)
+        some = FeatureCache({}, self._framing, self.images.select(rows), self.groups[rows])
+        some._vectors = {name: values[rows] for name, values in self._vectors.items()}
+        for name, maps in self._maps.items():
+            some._maps[name] = PerImage(partial(_item, maps, rows), len(rows))
+        return some
+
     def batches(self, names: Collection[str]) -> Iterator[Features]:
         """The named features, on the images' device, for as many images as have them all."""
-        for name in names:
-            self._compute(name)
-        stores: dict[str, Tensor | TensorList] = {**self._vectors, **self._maps}
-        count = min(len(stores[name]) for name in names)
-        for first in range(0, count, BATCH):
-            rows = range(first, min(first + BATCH, count))
-            yield {name: self._rows(name, rows).to(self.images.device) for name in names}
+        stores = {name: self._stored(name) for name in names}
+        maps = [name for name in names if name in self._maps]
+        rows = (
+            (row, [stores[name][row] for name in maps])
+            for row in range(min(map(len, stores.values())))
+        )
+        for shapes, run in groupby(rows, lambda row: [one.shape for one in row[1]]):
+            length = max(1, min(BATCH, BATCH_VALUES // (1 + sum(map(math.prod, shapes)))))
+            while some := list(islice(run, length)):
+                span = slice(some[0][0], some[-1][0] + 1)
+                batch = {name: self._vectors[name][span] for name in names if name not in maps}
+                batch |= {
+                    name: torch.stack([x[at] for _, x in some]) for at, name in enumerate(maps)
+                }
+                yield {name: values.to(self.images.device) for name, values in batch.items()}
 
-    def _rows(self, name: str, rows: range) -> Tensor:
-        if name in self._vectors:
-            return self._vectors[name][rows.start : rows.stop]
-        return torch.stack([self._maps[name][row] for row in rows])
+    def _stored(self, name: str) -> Tensor | Sequence[Tensor]:
+        self._compute(name)
+        return self._vectors[name] if name in self._vectors else self._maps[name]
 
     @torch.no_grad()
     def _compute(self, wanted: str) -> None:
@@ -76,15 +102,17 @@ class FeatureCache:
             return
         extractor, count = self._waiting[wanted]
         vectors: dict[str, list[Tensor]] = {}
+        maps: dict[str, TensorList] = defaultdict(TensorList)
         for features in self._extracted(extractor, self.images.select(slice(count))):
             for name, values in features.items():
                 if not values.isfinite().all():
                     raise ValueError(f"some normal images give NaN or infinity as their {name}")
                 if values.dim() == 2:
                     vectors.setdefault(name, []).append(values.cpu())
-                elif self._maps[name].nbytes < self._most_bytes:
-                    self._maps[name].extend(values.cpu().contiguous())
+                elif maps[name].nbytes < self._most_bytes:
+                    maps[name].extend(values.cpu().contiguous())
         self._vectors |= {name: torch.cat(parts) for name, parts in vectors.items()}
+        self._maps |= maps
         for name in extractor.provides:
             del self._waiting[name]
 
@@ -95,3 +123,7 @@ class FeatureCache:
                 for chunk in chunks(batch, extractor.chunk_length(batch)):
                     yield extract([extractor], self._framing(chunk))
                     bar.advance(task, len(chunk))
+
+
+def _item(maps: Sequence[Tensor], rows: NDArray[np.intp], index: int) -> Tensor:
+    return maps[int(rows[index])]

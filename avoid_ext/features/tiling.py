@@ -85,3 +85,8 @@ class PatchExtractor(Extractor):
         levels = images[..., ::4, ::4].float()
         total, squares = (x.sum((1, 2, 3), keepdim=True) for x in (levels, levels.square()))
         return (self.exposure * total / (squares + 1)).clamp(max=self.most_gain)
+
+
+def pooled(patches: Tensor, side: int) -> Tensor:
+    """[B, rows, columns, P] -> [B, side, side, P], the mean of the patches in each cell."""
+    return functional.adaptive_avg_pool2d(patches.float().movedim(3, 1), side).movedim(1, 3)

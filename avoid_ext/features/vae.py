@@ -17,6 +17,7 @@ class VAEFeatures(Extractor, type_name="vae_features"):
     """
 
     provides = ("latent", "nll", "nll_map")
+    private = ("latent",)
     vae: nn.Module
     window: int = 5
     nll_scale: float = 0.02

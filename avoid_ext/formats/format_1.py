@@ -17,6 +17,7 @@ from ..evidence.estimators import (
     Surprise,
     WhitenedNeighbours,
 )
+from ..evidence.exemplars import Exemplars
 from ..evidence.fusion import Fusion, Support, WeightedSum
 from ..evidence.joint import Joint
 from ..evidence.kinds.content import Content
@@ -33,6 +34,7 @@ from .tensor_file import under
 
 Tensors = dict[str, Tensor]
 MASK_LEVEL = 4.0  # format 1 has no calibrated one; its normal maps stay mostly below this
+SPACING = 12.0  # nor has it this; it is low for photographs, so that few are taken for repeats
 
 
 def migrate(old: Tensors, settings: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:
@@ -51,13 +53,15 @@ def migrate(old: Tensors, settings: dict[str, Any]) -> tuple[Tensors, dict[str, 
         tensors[f"calibration.{MAP_PEAK}"] = torch.full_like(old["calibration.joint"], -MASK_LEVEL)
     joint = _joint(under(old, "normality"), under(old, "recognition"), tuple(settings["size"]))
     methods = ["avoid", "php", "dec", "elbo", "iwae"]
+    calibration = {"names": methods, "spacing": SPACING, "approximate": False}
     return tensors, settings | {
         "vae": {"type": settings["vae"], "config": architecture},
         "preprocessing": settings["preprocessing"] | {"areas": None},
-        "summary": settings["summary"] | {"left_out": 0, "notes": []},
+        "summary": settings["summary"]
+        | {"left_out": 0, "notes": [], "added": 0, "tuning": None, "recurring": []},
         "tolerance": {"light": 0, "shift": 0, "jpeg": None, "rotation": 0, "flips": False},
         "resolution": "auto",
-        "calibration": methods,
+        "calibration": calibration if settings["summary"]["calibration"] else None,
         "joint": describe(joint, "joint", tensors),
         "paper": {"methods": methods, "prior": {"type": "lstm"}, "complexity": complexity},
     }
@@ -108,6 +112,7 @@ def _joint(plain: Tensors, backed: Tensors, size: Any) -> Joint:
         extractors=nn.ModuleList(extractors),
         kinds=nn.ModuleList(kinds),
         fusion=fusion,
+        exemplars=_prototypes(plain, len(kinds)),
         weighs_maps=False,
     )
 
@@ -141,6 +146,27 @@ def _plain_kinds(parts: Tensors) -> list[nn.Module]:
         Content(neighbours=neighbours("content_neighbours"), correction=correction(2, 3)),
         Spot(correction=correction(3, 4), map_scale=_map_scale(parts, "costs")),
     ]
+
+
+def _prototypes(parts: Tensors, kinds: int) -> Exemplars:
+    """Format 1 has none, so each of the texture's components stands for a typical image."""
+    texture, scale = parts["texture.means"][:, 0], parts["expectation.spread"]
+    standard = (texture - parts["expectation.centre"]) / scale
+    expected = standard.clamp(-3, 3) @ parts["expectation.weight"].T + parts["expectation.bias"]
+    expected[:, 4:] += parts["tone.means"][0]
+    outline = parts["outline.means"][0].expand(len(texture), -1)
+    outline_scale, tone_scale = (
+        parts[f"{name}.whiteners"][0].double().inverse().norm(dim=0).float()
+        for name in ("outline", "tone")
+    )
+    scales = [scale, outline_scale, tone_scale[:1].repeat(2), tone_scale[1:]]
+    return Exemplars.empty(
+        ["texture", "outline", "nll", "levels"],
+        [len(part) for part in scales],
+        torch.cat([part * len(part) ** 0.5 for part in scales]),
+        torch.cat([texture, outline, expected[:, 3:]], dim=1),
+        kinds,
+    )
 
 
 def _surprise(parts: Tensors, name: str = "surprise") -> Surprise:

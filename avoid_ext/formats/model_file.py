@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..calibration.conformal import MAP_PEAK, Calibration
+from ..calibration.tuning import Tuning
 from ..data import Preprocessing
 from ..data.records import MAX_DETAIL, MAX_SIDE, check_size
 from ..data.tolerance import Tolerance
@@ -48,8 +49,13 @@ def save_model(model: Model, path: StrPath, with_backbone: bool | None = None) -
         "backbone": backbone and networks.describe_backbone(backbone.origin, path),
         "joint": describe(model.joint, "joint", tensors),
         "paper": paper and networks.describe_paper(paper),
-        "calibration": sorted(scores),
-        "summary": asdict(replace(model.summary, oddest=())),
+        "calibration": calibration
+        and {
+            "names": sorted(scores),
+            "spacing": calibration.spacing,
+            "approximate": calibration.approximate,
+        },
+        "summary": asdict(replace(model.summary, oddest=(), recurring=())),
         "tolerance": asdict(model.tolerance),
         "resolution": model.resolution,
         "seed": model.seed,
@@ -112,10 +118,14 @@ def _assemble(
     joint = rebuild(settings["joint"], tensors, {"vae": shared.scoring_vae, "backbone": backbone})
     paper = settings["paper"] and networks.load_paper(settings["paper"], tensors, device)
     summary, calibration = networks.from_json(Summary, settings["summary"]), None
-    if summary.calibration:
-        names = {"joint", MAP_PEAK, *joint.names, *settings["calibration"]}
+    if summary.tuning:
+        summary = replace(summary, tuning=networks.from_json(Tuning, settings["summary"]["tuning"]))
+    if entry := settings["calibration"]:
+        names = {"joint", MAP_PEAK, *joint.names, *entry["names"]}
         scores = {name: tensors[f"calibration.{name}"].numpy() for name in sorted(names)}
-        calibration = Calibration(scores, summary.calibration_groups)
+        calibration = Calibration(
+            scores, summary.calibration_groups, entry["spacing"], entry["approximate"]
+        )
     return Model(
         preprocessing=preprocessing,
         size=(height, width),
@@ -126,7 +136,7 @@ def _assemble(
         calibration=calibration,
         summary=summary,
         tolerance=networks.from_json(Tolerance, settings["tolerance"]),
-        known={part: tensors[f"known.{part}"] for part in ("vae", "joint")},
+        known=under(tensors, "known") | {x: tensors[f"known.{x}"] for x in ("vae", "joint")},
         **{name: settings[name] for name in ("seed", "precision", "deduplicate", "resolution")},
     )
 

@@ -1,7 +1,7 @@
 """A module that can describe itself, so that a model file holds all that decides its scores."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, dataclass_transform, get_origin
+from typing import Any, ClassVar, Self, dataclass_transform, get_origin
 
 from torch import Tensor, nn
 
@@ -37,6 +37,10 @@ class Component(nn.Module):
                 setattr(self, name, value)
         if values:
             raise TypeError(f"{type(self).__name__} has no field {', '.join(values)}")
+
+    def changed(self, **values: Any) -> Self:
+        """A new component, which shares the other fields."""
+        return type(self)(**self.fields() | values)
 
     def fields(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.field_names}

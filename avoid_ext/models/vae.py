@@ -67,7 +67,7 @@ class VAE(nn.Module):
         super().__init__()
         if channels not in (1, 3):
             raise ValueError(f"a VAE has 1 or 3 channels, got {channels}")
-        self.shape = (channels, height, width)
+        self.shape, self.seed = (channels, height, width), seed
         self.architecture = settings = architecture or Architecture()
         self.grids = [(height, width)]
         while len(self.grids) < len(settings.widths) or max(self.grids[-1]) > settings.largest_grid:

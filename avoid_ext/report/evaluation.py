@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import reduce
 from itertools import product
@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..calibration.conformal import Scores
+from ..calibration.thresholds import Rule, decide
 from ..data import Batch
 from ..data.inspection import InspectionSet
 from ..detection.detections import Detections
@@ -25,6 +26,7 @@ NORMAL = ""  # the key of the normal images, which no file can be named
 ALL = "all defects"
 IMAGE_METRICS = {"auroc": "AUROC", "auprc": "AUPRC", "fpr80": "FPR80", "fpr95": "FPR95"}
 PIXEL_METRICS = {"pixel_auroc": "Pixel AUROC", "aupro": "AUPRO"}
+RARE_ALPHAS = (0.01, 0.001)
 FLAGGED = {"flagged": "Flagged", "normal_flagged": "Normal flagged"}
 
 
@@ -89,15 +91,17 @@ class Evaluation:
 
     @property
     def columns(self) -> dict[str, str]:
-        return IMAGE_METRICS | (PIXEL_METRICS if self.pixels else {}) | FLAGGED
+        smallest = self.detector.calibration.smallest_alpha
+        rare = {f"caught_at_{x:g}": f"At {x:g}" for x in RARE_ALPHAS if x >= smallest}
+        return IMAGE_METRICS | (PIXEL_METRICS if self.pixels else {}) | rare | FLAGGED
 
     def scores(self, name: str, method: str) -> Scores:
         return np.concatenate([found.scores for found in self._parts(name, method)])
 
-    def figures(self) -> NDArray[np.float64]:
+    def figures(self, columns: Iterable[str] | None = None) -> NDArray[np.float64]:
         """[rows, columns] in percent; NaN where there is nothing to measure a figure on."""
         rows = [self._figures(name, method) for name, method in self.rows]
-        return np.array([[row.get(column, np.nan) for column in self.columns] for row in rows])
+        return np.array([[row.get(x, np.nan) for x in columns or self.columns] for row in rows])
 
     def by_seed(self) -> NDArray[np.float64]:
         """[rows, columns, seeds]"""
@@ -118,11 +122,13 @@ class Evaluation:
         normal = len(self.sets[NORMAL].names) if NORMAL in self.sets else 0
         alpha = " to ".join(f"{end:g}" for end in sorted({min(self.alphas), max(self.alphas)}))
         pixels = f" AUPRO is taken up to a false-positive rate of {PRO_LIMIT:.0%}."
+        rare = " A column 'At' gives the outliers caught at a smaller alpha."
         seeds = f" Each is the mean ± the standard deviation over {len(self.alphas)} seeds."
         return (
             f"In percent, against {normal:,} normal images. "
             f"The positive class is {POSITIVE_CLASS}: FPR80 is the share of normal images flagged "
             f"when 80% of outliers are. The last two columns are at alpha={alpha}."
+            + (rare if any(name.startswith("caught") for name in self.columns) else "")
             + (pixels if self.pixels else "")
             + (seeds if self.repeats else "")
         )
@@ -147,6 +153,7 @@ class Evaluation:
             "alpha": statistics.mean(self.alphas),
             "positive_class": POSITIVE_CLASS,
             "flagged": flagged,
+            "images": {name or "normal": len(batch.names) for name, batch in self.sets.items()},
             "preprocessing": asdict(self.detector.preprocessing),
             "summary": asdict(self.detector.summary),
         }
@@ -165,6 +172,11 @@ class Evaluation:
         if NORMAL in self.sets:
             figures |= asdict(measure(self.scores(NORMAL, method), self.scores(name, method)))
             figures["normal_flagged"] = self._flagged(NORMAL, method)
+        calibration, scores = self.detector.calibration, self.scores(name, method)
+        for alpha in RARE_ALPHAS:
+            if alpha >= calibration.smallest_alpha_of(method):
+                flagged = decide(calibration, method, scores, Rule(alpha)).is_ood
+                figures[f"caught_at_{alpha:g}"] = 100 * float(flagged.mean())
         if method == "joint" and (pixels := self.pixels.get(name)):
             figures |= asdict(pixels)
         return figures

@@ -1,6 +1,7 @@
 """The few images of a stream that a report shows."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +49,11 @@ class Gallery:
         self.just_passed: list[Shown] = []
 
     def add(self, batch: Batch, found: Detections) -> None:
-        order, images = found.scores.argsort(kind="stable"), batch.images
+        self.choose(batch.images, found)
+
+    def choose(self, images: Sequence[Tensor], found: Detections) -> None:
+        """Of images with one score, as copies have, the first stands for all."""
+        order = np.unique(found.scores, return_index=True)[1]
         flagged, passed = order[found.is_ood[order]], order[~found.is_ood[order]]
 
         def merged(kept: list[Shown], rows: NDArray[np.intp], best: slice) -> list[Shown]:

@@ -1,9 +1,11 @@
 """The report: one HTML file that needs nothing else, and runs no script."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from ..data.per_image import PerImage
 from ..detector import Detector
 from ..runtime.files import StrPath, write_atomically
 from . import plots
@@ -12,6 +14,9 @@ from .gallery import Gallery, Shown
 from .pictures import card
 from .tally import Tally
 from .text import printable
+
+if TYPE_CHECKING:
+    from ..auditing.run import Audit
 
 CARDS_A_SET = 4
 
@@ -39,6 +44,24 @@ def write_evaluation_report(path: StrPath, evaluation: Evaluation) -> None:
         charts["latents"] = plots.ranks_and_latents(evaluation)
     values = {"sections": sections, "evaluation": evaluation, "charts": charts}
     _write(path, "evaluation.html", detector=detector, **values)
+
+
+def write_audit_report(path: StrPath, source: str, audit: "Audit") -> None:
+    found, gallery, images = audit.detections, Gallery(), audit.images
+    gallery.choose(
+        PerImage(lambda at: next(images.select(np.array([at])).each_view()), len(found)), found
+    )
+    (tally := Tally(found)).histogram.add(found.scores)
+    borderline = gallery.just_flagged + gallery.just_passed
+    _write(
+        path,
+        "audit.html",
+        title=source,
+        audit=audit,
+        distribution=plots.distribution(tally),
+        outliers=[card(shown, audit.preprocessing) for shown in gallery.unusual],
+        borderline=[card(shown, audit.preprocessing) for shown in borderline],
+    )
 
 
 def _section(detector: Detector, title: str, tally: Tally, images: list[Shown]) -> dict[str, Any]:

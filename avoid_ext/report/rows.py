@@ -1,25 +1,40 @@
-"""The CSV that `score` writes."""
+"""The CSVs that `score` and `audit` write."""
 
 import csv
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from ..data import Batch
 from ..detection.detections import Detections
 from .text import printable, spreadsheet_cell
 
+if TYPE_CHECKING:
+    from ..auditing.run import Audit
+
 COLUMNS = ("path", "score", "p_value", "is_ood", "error")
 EXPLAINED = ("reason", "boxes")
+AUDITED = ("path", "score", "is_outlier", "reason", "duplicate_group", "error")
 
 
 @contextmanager
-def csv_rows(path: Path | None, *, explain: bool) -> Iterator["RowWriter"]:
+def csv_rows(path: Path | None, columns: tuple[str, ...]) -> Iterator["RowWriter"]:
     """To stdout if there is no `path`."""
     with path.open("w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
-        yield RowWriter(file, COLUMNS + EXPLAINED * explain)
+        yield RowWriter(file, columns)
+
+
+def write_audit_rows(path: Path | None, audit: "Audit") -> None:
+    """The readable images in their order, and then the unreadable files."""
+    groups = {name: at for at, group in enumerate(audit.duplicates, 1) for name in group}
+    answers = audit.names, audit.scores, audit.is_outlier.tolist(), audit.reasons
+    with csv_rows(path, AUDITED) as rows:
+        for name, score, is_outlier, reason in zip(*answers, strict=True):
+            rows.write(name, score, is_outlier, reason * is_outlier, groups.get(name, ""), "")
+        for name, reason in audit.unreadable.items():
+            rows.write_error(name, reason)
 
 
 class RowWriter:

@@ -1,4 +1,4 @@
-"""Scores the calibration images by every method, for a new model or again for a fitted one."""
+"""Scores the calibration images by every method."""
 
 from dataclasses import replace
 
@@ -6,15 +6,14 @@ import numpy as np
 from torch import Tensor
 
 from ..calibration.conformal import Calibration, Scores
-from ..calibration.fingerprints import fingerprints, refuse_if_known
-from ..calibration.grouping import Groups, Indices, group_images, number_groups
-from ..calibration.splits import split_for_calibration
+from ..calibration.fingerprints import fingerprints
+from ..calibration.grouping import Indices
+from ..calibration.repeats import SAMPLE, spacing
 from ..calibration.thresholds import default_alpha
-from ..data import Images
 from ..data.subset import Subset
 from ..detection.model import Model
 from ..runtime.progress import progress_bar
-from .joint import Recipe, calibration_columns, calibration_names, fit_on_splits
+from .joint import calibration_columns, calibration_names
 
 
 def joint_scores(model: Model, images: Subset) -> dict[str, Scores]:
@@ -40,11 +39,21 @@ def paper_scores(model: Model, images: Subset) -> dict[str, Scores]:
         return {method: images.map(model.scorers[method]).cpu().numpy() for method in tracked}
 
 
-def calibrated(model: Model, scores: dict[str, Scores], groups: Indices) -> Model:
+def calibration_of(
+    scores: dict[str, Scores], images: Subset, groups: Indices, *, approximate: bool = False
+) -> Calibration | None:
+    """`scores` are those of `images`; the paper's may be of others."""
     if not scores:
-        return model
+        return None
     ascending = {name: np.sort(values) for name, values in scores.items()}
-    calibration = Calibration(ascending, len(np.unique(groups)))
+    apart = spacing(images.select(slice(SAMPLE)).batches())
+    return Calibration(ascending, len(np.unique(groups)), apart, approximate)
+
+
+def calibrated(model: Model, calibration: Calibration | None, images: Subset) -> Model:
+    """`images` are remembered, so that they are not counted again."""
+    if calibration is None:
+        return model
     alpha = default_alpha(calibration, "joint")
     summary = replace(
         model.summary,
@@ -54,23 +63,10 @@ def calibrated(model: Model, scores: dict[str, Scores], groups: Indices) -> Mode
         smallest_alpha=calibration.smallest_alpha,
         false_alarm_range=calibration.false_alarm_range(alpha),
     )
-    return replace(model, calibration=calibration, summary=summary)
-
-
-def recalibrate(model: Model, images: Images, groups: Groups, *, refit: bool) -> Model:
-    """Keeps the VAE and the paper's scores. Refits `joint` if asked and there are images enough."""
-    everything, names = Subset.read(images, model.preprocessing, model.size, model.device)
-    if not len(everything):
-        raise ValueError("there are no images to calibrate on")
-    refuse_if_known(everything, model.known["vae"])
-    labels = number_groups(groups, images, names)
-    grouping = group_images([everything], labels, model.seed, deduplicate=model.deduplicate)
-    splits = split_for_calibration(everything, grouping, model.seed, refit=refit)
-    if len(splits.reference):
-        joint = fit_on_splits(Recipe.of(model), splits).joint
-        known = model.known | {"joint": fingerprints(splits.reference)}
-        model = replace(model, joint=joint, known=known)
-    else:
-        refuse_if_known(everything, model.known["joint"])
-    scores = joint_scores(model, splits.calibration) | paper_scores(model, splits.calibration)
-    return calibrated(model, scores, splits.calibration_groups)
+    if tuning := summary.tuning:
+        below = int(np.count_nonzero(calibration.of("joint") < tuning.threshold))
+        tuning = replace(tuning, normal=len(calibration), normal_flagged=below)
+    known = model.known | {"calibration": fingerprints(images, model.known.get("calibration"))}
+    return replace(
+        model, calibration=calibration, summary=replace(summary, tuning=tuning), known=known
+    )

@@ -76,7 +76,23 @@ def larger_view(
     return None
 
 
-def patch_extractor(
+def choose_extractors(
+    settings: Settings,
+    data: TrainingImages,
+    kinds: Kinds,
+    tolerance: Tolerance,
+    backbone: Backbone | None,
+) -> list[Extractor]:
+    """Those that the kinds need, but for the VAE's, which has yet to be trained."""
+    offered = [
+        ImageStatistics(size=data.size),
+        Photometry(size=None),
+        _patch_extractor(settings, data, tolerance, backbone),
+    ]
+    return [extractor for extractor in offered if is_needed(extractor, kinds)]
+
+
+def _patch_extractor(
     settings: Settings, data: TrainingImages, tolerance: Tolerance, backbone: Backbone | None
 ) -> Extractor:
     """The backbone's, or else the filter bank."""

@@ -1,14 +1,13 @@
 """The whole fit: read, group, train the VAE, fit the scores, calibrate."""
 
 import importlib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..calibration.conformal import Scores
-from ..calibration.fingerprints import fingerprints
-from ..calibration.grouping import Grouping, Groups, Indices, group_images, number_groups
+from ..calibration.fingerprints import MOST_KEPT, fingerprints
+from ..calibration.grouping import Grouping, group_images
+from ..calibration.labels import Groups, Named, number_groups
 from ..calibration.splits import OVERLAPPING, Splits, split_for_fitting
 from ..data import Images, TrainingImages
 from ..data.region import read_region
@@ -20,18 +19,18 @@ from ..detection.settings import Settings
 from ..detection.summary import Summary
 from ..evidence.choice import is_needed
 from ..evidence.joint import Joint
-from ..features import Extractor, Framing, ImageStatistics, Photometry, VAEFeatures
+from ..features import Framing, VAEFeatures
 from ..models import VAE
 from ..models.backbone import Backbone
 from ..runtime.files import StrPath
 from . import extractors
-from .calibration import calibrated, joint_scores, paper_scores
+from .calibration import calibrated, calibration_of, joint_scores, paper_scores
 from .dec import choose_n_id
 from .joint import Recipe, fit_on_splits
 from .leave_one_out import fit_leaving_out, usable_images
 from .plan import Plan
-from .screening import screened, with_lowest
-from .vae_stage import VAEStage, run_vae_stage
+from .screening import screened, with_lowest, with_recurring
+from .vae_stage import VAEStage, comes_trained, run_vae_stage
 
 # The optimiser and the estimators import these. That takes seconds, which the plan must see spent.
 SLOW_IMPORTS = ("torch._dynamo", "sklearn.mixture", "sklearn.linear_model")
@@ -56,11 +55,16 @@ class Job:
     recipe: Recipe
     backbone: Backbone | None
 
+    @property
+    def uses_vae(self) -> bool:
+        return bool(self.plan.methods) or is_needed(VAEFeatures, self.recipe.kinds)
+
     def splits(self) -> Splits:
-        seen = self.plan.epochs == 0 and self.settings.vae is not None
-        return split_for_fitting(
-            self.data.images, self.given, self.grouping, self.settings.seed, seen=seen
-        )
+        """A VAE that comes trained may have seen the images, so none of them can calibrate."""
+        images, settings = self.data.images, self.settings
+        seen = self.uses_vae and settings.vae is not None
+        seen = seen and (self.plan.epochs == 0 or comes_trained(settings, images))
+        return split_for_fitting(images, self.given, self.grouping, settings.seed, seen=seen)
 
     def train_vae(self, splits: Splits) -> VAEStage:
         for module in SLOW_IMPORTS:
@@ -86,7 +90,11 @@ class Job:
             epochs=stage.epochs if stage else 0.0,
             held_out_elbo=stage.held_out_elbo if stage else None,
         )
-        known = fingerprints(splits.reference if splits else data.images.select(slice(0)))
+        summary = with_recurring(summary, self.grouping.recurring[: len(data.images)], data.names)
+        sample = fingerprints(splits.reference if splits else data.images.select(slice(0)))
+        known = {"vae": sample, "joint": sample}
+        if len(data.images) <= MOST_KEPT:
+            known["all"] = fingerprints(data.images)
         vae, scoring_vae = (stage.vae, stage.scoring_vae) if stage else (None, None)
         return Model(
             preprocessing=data.preprocessing,
@@ -97,7 +105,7 @@ class Job:
             paper=stage.paper if stage else None,
             calibration=None,
             summary=summary,
-            known={"vae": known, "joint": known},
+            known=known,
             seed=settings.seed,
             precision=settings.precision,
             deduplicate=settings.deduplicate,
@@ -126,20 +134,22 @@ def fit_model(
     data = replace(data, images=replace(data.images, device=device))
 
     sets, given = [data.images], None
-    given_names: Sequence[str] = ()
+    named = [Named(images, data.names, data.total, data.sampled)]
     if calibration is not None:
         given, given_names = Subset.read(calibration, data.preprocessing, size, device)
         sets.append(given)
-    labels = number_groups(groups, images, data.names, given_names, (data.total, data.sampled))
-    grouping = group_images(sets, labels, settings.seed, deduplicate=settings.deduplicate)
-
+        named.append(Named(calibration, given_names, len(given)))
+    labels = number_groups(groups, named)
     tolerance = as_tolerance(settings.tolerance) if leaving_out else NO_TOLERANCE
-    offered: list[Extractor] = [
-        ImageStatistics(size=size),
-        Photometry(size=None),
-        extractors.patch_extractor(settings, data, tolerance, backbone),
-    ]
-    used = [extractor for extractor in offered if is_needed(extractor, kinds)]
+    grouping = group_images(
+        sets,
+        labels,
+        settings.seed,
+        deduplicate=settings.deduplicate,
+        any_exposure=tolerance.light > 0,
+    )
+
+    used = extractors.choose_extractors(settings, data, kinds, tolerance, backbone)
     framing = Framing(margin=tolerance.shift, region=region)
     recipe = Recipe(kinds, used, framing, tolerance, settings.seed)
     plan.methods = settings.paper_methods
@@ -153,7 +163,7 @@ def _fit_on_splits(job: Job) -> Model:
     splits = job.splits()
     if job.backbone:
         plan.clock_backbone(recipe.extractors[-1], splits.held_out)
-    if plan.methods or is_needed(VAEFeatures, recipe.kinds):
+    if job.uses_vae:
         stage = job.train_vae(splits)
         splits, extractor = stage.splits, VAEFeatures(size=data.size, vae=stage.scoring_vae)
         recipe = replace(recipe, extractors=[*recipe.extractors, extractor])
@@ -165,7 +175,8 @@ def _fit_on_splits(job: Job) -> Model:
     count = plan.screened(len(data.images))
     known = splits.calibration, scores
     summary = screened(model.summary, fit, data.images, data.names, count, known)
-    return calibrated(replace(model, summary=summary), scores, splits.calibration_groups)
+    calibration = calibration_of(scores, splits.calibration, splits.calibration_groups)
+    return calibrated(replace(model, summary=summary), calibration, splits.calibration)
 
 
 def _fit_leaving_out(job: Job) -> Model:
@@ -181,23 +192,26 @@ def _fit_leaving_out(job: Job) -> Model:
 
     area = extractors.area_seen(job.recipe.extractors, job.data.preprocessing)
     pixels = plan.affordable_pixels(job.recipe.extractors, images, area, len(extra))
-    left_out = fit_leaving_out(job.recipe, images, own, grouping, area, pixels)
+    left_out = fit_leaving_out(
+        job.recipe, images, own, grouping, area, pixels, deduplicate=job.settings.deduplicate
+    )
     stage = job.train_vae(splits) if splits else None
     model = job.model(left_out.joint, stage, stage.splits if stage else None)
 
-    scores: dict[str, Scores] = left_out.scores
-    groups: Indices = grouping.group[left_out.indices]
+    scores, used = left_out.scores, images.select(left_out.indices)
+    groups = left_out.groups
     summary = with_lowest(model.summary, left_out.indices, scores["joint"], job.data.names)
-    notes = (extractors.in_words(model), *notes)
+    notes = (extractors.in_words(model), *notes, *summary.notes)
     summary = replace(summary, left_out=len(left_out.indices), notes=notes)
-    known = model.known | {"joint": fingerprints(images.select(left_out.indices))}
+    known = model.known | {"joint": fingerprints(used)}
     model = replace(model, summary=summary, known=known)
     if job.given is not None:
-        scores = joint_scores(model, job.given.select(extra - len(images)))
-        groups = grouping.group[extra]
+        used, groups = job.given.select(extra - len(images)), grouping.group[extra]
+        scores = joint_scores(model, used)
     if stage:
         scores = scores | paper_scores(model, stage.splits.calibration)
-    return calibrated(model, scores, groups)
+    calibration = calibration_of(scores, used, groups, approximate=job.given is None)
+    return calibrated(model, calibration, used)
 
 
 def _splits_for_paper(job: Job) -> tuple[Splits | None, tuple[str, ...]]:

@@ -17,6 +17,7 @@ from ..evidence.choice import Kinds, is_needed
 from ..evidence.fusion import Fusion
 from ..evidence.joint import Joint
 from ..features import Extractor, FeatureCache, Framing
+from .recurring import with_prototypes
 
 MOST_REFERENCE_BYTES = 1 << 30  # of each feature map
 
@@ -68,21 +69,23 @@ def calibration_columns(scores: Tensor, peaks: Tensor, surprises: Tensor) -> Ten
 
 
 def fit_on_splits(recipe: Recipe, splits: Splits) -> JointFit:
-    return fit_joint(
-        recipe, splits.reference, splits.reference_groups, splits.held_out, splits.held_out_groups
+    reference, held_out = splits.reference, splits.held_out
+    normal = features_of(
+        recipe, reference, splits.reference_groups, held_out, splits.held_out_groups
     )
+    return fit_joint(recipe, normal, splits.reference_pictures[: len(reference)])
 
 
-@torch.no_grad()
-def fit_joint(
+def features_of(
     recipe: Recipe,
     reference: Subset,
     reference_groups: Indices,
     validation: Subset,
     validation_groups: Indices,
-) -> JointFit:
-    extractors, framing = recipe.extractors, recipe.framing.to(reference.device)
-    limits = {x: x.most_images() or (len(reference), len(validation)) for x in extractors}
+) -> NormalFeatures:
+    """Nothing is computed yet."""
+    framing = recipe.framing.to(reference.device)
+    limits = {x: x.most_images() or (len(reference), len(validation)) for x in recipe.extractors}
     known = FeatureCache(
         {extractor: limit for extractor, (limit, _) in limits.items()},
         framing,
@@ -96,29 +99,37 @@ def fit_joint(
         validation,
         torch.from_numpy(validation_groups),
     )
-    normal, kinds = NormalFeatures(known, new, recipe.seed, recipe.tolerance), recipe.kinds
-    fits = [kind.fit(normal) for kind in kinds]
+    return NormalFeatures(known, new, recipe.seed, recipe.tolerance)
+
+
+@torch.no_grad()
+def fit_joint(recipe: Recipe, normal: NormalFeatures, pictures: Indices | None = None) -> JointFit:
+    """`pictures` labels the reference images that show a recurring picture, and is -1 elsewhere."""
+    fits = [kind.fit(normal) for kind in recipe.kinds]
 
     def assemble(fits: list[Fitted], supporting_scores: Tensor | None = None) -> Joint:
         used = [type(fit.kind) for fit in fits]
-        return Joint(
-            framing=framing,
-            weighs_maps=all(kind.primary for kind in used),
-            extractors=nn.ModuleList(one for one in extractors if is_needed(one, used)),
+        joint = Joint(
+            framing=recipe.framing,
+            extractors=nn.ModuleList(x for x in recipe.extractors if is_needed(x, used)),
             kinds=nn.ModuleList(fit.kind for fit in fits),
             fusion=Fusion.fit(fits, supporting_scores),
-        ).to(reference.device)
+            exemplars=None,
+            weighs_maps=all(kind.primary for kind in used),
+        )
+        return with_prototypes(
+            joint.to(normal.validation.images.device), normal.reference, pictures
+        )
 
     others = [fit for fit in fits if not fit.kind.primary]
     supporting = assemble(others) if others else None
     if supporting is not None and len(others) == len(fits):
         return JointFit(supporting, supporting, normal, fits)
-    scores = None if supporting is None else cached_scores(supporting, new)
+    scores = None if supporting is None else cached_scores(supporting, normal.validation)
     return JointFit(assemble(fits, scores), supporting, normal, fits)
 
 
 @torch.no_grad()
 def cached_scores(joint: Joint, cache: FeatureCache) -> Tensor:
     """The scores of the cache's first images, on the CPU, with no further pass of a network."""
-    names = {name for kind in joint.kinds for name in kind.needs}
-    return torch.cat([joint.score_features(features) for features in cache.batches(names)]).cpu()
+    return torch.cat(list(map(joint.score_features, cache.batches(joint.needs)))).cpu()

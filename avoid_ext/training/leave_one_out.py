@@ -3,16 +3,20 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from ..calibration.conformal import Scores
 from ..calibration.grouping import Grouping, Indices
+from ..calibration.same_part import merge_same_parts
 from ..calibration.splits import check_enough
 from ..data.subset import Subset
 from ..evidence.joint import Joint
-from .joint import Recipe, fit_joint
+from ..features.tiling import pooled
+from .joint import Recipe, features_of, fit_joint
 from .variations import Variations
 
 MOST_PIXELS = 1000 * 448**2  # of all variations together, after any enlargement
+SAME_PART_CELLS = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class LeftOut:
 
     joint: Joint
     indices: Indices
+    groups: Indices
     scores: dict[str, Scores]
 
 
@@ -40,6 +45,8 @@ def fit_leaving_out(
     grouping: Grouping,
     area: float,
     most_pixels: float = MOST_PIXELS,
+    *,
+    deduplicate: bool,
 ) -> LeftOut:
     """Takes as many of the images at `own` as `most_pixels` allows, at `area` pixels each.
 
@@ -50,14 +57,22 @@ def fit_leaving_out(
     room = int(min(most_pixels, MOST_PIXELS) / area)
     variations = Variations.choose(images.select(indices), recipe.tolerance, area)
     variations = replace(variations, count=min(variations.count, max(1, room // len(indices))))
-    spare = min(max(0, room - variations.count * len(indices)), len(indices))
+    spare = min(max(0, room - variations.count * len(indices)), 4 * len(indices))
     copies = np.random.default_rng(recipe.seed).permutation(np.setdiff1d(own, indices))[:spare]
     second_group = int(np.argmax(groups[indices] != groups[indices[0]]))
     indices = indices[: max(room, _fewest(recipe), second_group + 1)]
     first, further = variations.make(images.select(indices), images.select(copies), recipe.seed)
     sources = np.concatenate([indices.repeat(variations.count - 1), copies])
-    fit = fit_joint(recipe, further, groups[sources], first, groups[indices])
-    return LeftOut(fit.joint, indices, fit.validation_scores())
+    normal = features_of(recipe, further, groups[sources], first, groups[indices])
+    if deduplicate and any("patches" in kind.needs for kind in recipe.kinds):
+        coarse = [pooled(one[None], SAME_PART_CELLS) for one in normal.validation.maps("patches")]
+        renamed = np.arange(groups.max() + 1) + groups.max() + 1
+        renamed[groups[indices]] = merge_same_parts(torch.cat(coarse).flatten(1), groups[indices])
+        groups = renamed[groups]
+        normal.reference.groups = torch.from_numpy(groups[sources])
+        normal.validation.groups = torch.from_numpy(groups[indices])
+    fit = fit_joint(recipe, normal)
+    return LeftOut(fit.joint, indices, groups[indices], fit.validation_scores())
 
 
 def _fewest(recipe: Recipe) -> int:

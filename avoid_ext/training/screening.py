@@ -1,4 +1,4 @@
-"""Finds the most anomalous of the training images, for the user to check."""
+"""Finds the training images that the user should check: the least normal, and the repeated."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -54,3 +54,19 @@ def with_lowest(
     lowest = scores.argsort(kind="stable")[:NAMED]
     oddest = tuple((names[int(indices[place])], float(scores[place])) for place in lowest)
     return replace(summary, examined=len(indices), oddest=oddest)
+
+
+def with_recurring(summary: Summary, pictures: Indices, names: Sequence[str]) -> Summary:
+    """`pictures` is `Grouping.recurring`."""
+    labels, counts = np.unique(pictures[pictures >= 0], return_counts=True)
+    if not len(labels):
+        return summary
+    commonest = np.argsort(-counts, kind="stable")[:NAMED]
+    which = f"{len(labels):,} pictures that recur" if len(labels) > 1 else "one picture that recurs"
+    note = (
+        f"{counts.sum():,} images show {which}, and were counted as normal every time, as suits a "
+        "product or an idle belt. If such a picture is a placeholder, remove its copies and fit "
+        "again; the audit command lists them."
+    )
+    recurring = tuple((names[int(labels[at])], int(counts[at])) for at in commonest)
+    return replace(summary, recurring=recurring, notes=(*summary.notes, note))

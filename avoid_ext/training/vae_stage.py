@@ -12,6 +12,7 @@ from ..calibration.splits import Splits
 from ..data.subset import Subset
 from ..detection.settings import Settings
 from ..models import VAE, LSTMPrior, check_vae, for_scoring, for_training, private_copy
+from ..models.history import is_trained
 from ..runtime.files import StrPath
 from ..runtime.seeds import seeded
 from ..scorers import ELBO, PHP
@@ -23,7 +24,7 @@ from .plan import Plan
 from .prior import posteriors_of, train_prior
 from .vae import train_vae
 
-PROBE_PIXELS = 1 << 16
+PROBE_PIXELS, HISTORY_IMAGES = 1 << 16, 32
 
 
 @dataclass(frozen=True)
@@ -58,14 +59,24 @@ def run_vae_stage(
     return VAEStage(vae, scoring_vae, paper, splits, epochs, elbo)
 
 
-def _prepare(settings: Settings, plan: Plan, images: Subset) -> tuple[nn.Module, Tensor]:
-    """The VAE and the noise of `PaperScores`. The plan learns how long a forward pass takes."""
+def comes_trained(settings: Settings, images: Subset) -> bool:
+    """Whether the user's VAE has been trained already."""
+    vae, probe = _copy(settings, images), images.select(slice(HISTORY_IMAGES)).load()
+    check_vae(vae, probe[:2])
+    return is_trained(vae, probe)
+
+
+def _copy(settings: Settings, images: Subset) -> nn.Module:
+    """Of the user's VAE, or else a new one."""
     channels, height, width = images.pixels.shape[1:]
     if settings.vae is None:
-        vae: nn.Module = VAE(channels, height, width, seed=settings.seed)
-    else:
-        vae = private_copy(settings.vae)
-    vae.to(settings.device).eval()
+        return VAE(channels, height, width, seed=settings.seed).to(settings.device).eval()
+    return private_copy(settings.vae).to(settings.device).eval()
+
+
+def _prepare(settings: Settings, plan: Plan, images: Subset) -> tuple[nn.Module, Tensor]:
+    """The VAE and the noise of `PaperScores`. The plan learns how long a forward pass takes."""
+    vae, (height, width) = _copy(settings, images), images.pixels.shape[2:]
     probe = images.select(slice(max(2, PROBE_PIXELS // (height * width))))
     shape = 1 + IWAE_SAMPLES, check_vae(vae, probe.select(slice(2)).load())
     noise = torch.randn(shape, generator=seeded(settings.seed, 3), dtype=torch.float32)

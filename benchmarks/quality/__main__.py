@@ -21,7 +21,7 @@ def run(name: str, seed: int):
 
 first = options.seeds[0]
 runs = {name: [run(name, seed) for seed in options.seeds] for name in MAIN if name in options.only}
-for table in (tables.pairs, tables.faults, tables.ablation, tables.precision):
+for table in (tables.pairs, tables.rare_alarms, tables.faults, tables.ablation, tables.precision):
     print(table(runs))
 print(tables.stress({name: run(name, first) for name in STRESS if name in options.only}))
 if FALSE_ALARMS in options.only:

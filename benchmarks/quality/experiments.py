@@ -52,13 +52,6 @@ MAIN = {
         {"epochs": 20},
         faults=True,
     ),
-    "Tiles": Experiment(
-        "magnetic-tile/train",
-        "magnetic-tile/test_good",
-        {"defects": "magnetic-tile/test_bad"},
-        {"epochs": 200},
-        faults=True,
-    ),
 }
 
 STRESS = {

@@ -5,6 +5,8 @@ from itertools import product
 
 import numpy as np
 
+from avoid_ext.calibration.conformal import Calibration
+from avoid_ext.calibration.splits import LARGEST_PART
 from avoid_ext.faults import FAULTS
 from avoid_ext.report.metrics import mean_and_deviation, measure
 
@@ -14,6 +16,7 @@ from .runs import REDUCED_METHODS
 
 KINDS = ("texture", "tone", "outline", "content", "spot")
 WITHOUT_VAE = ("texture", "outline")
+RARE_ALPHAS, RARE_DRAWS = (0.05, 0.01, 0.001), 20
 
 Runs = dict[str, list[Results]]  # an experiment -> its results for each seed
 
@@ -31,13 +34,35 @@ def by_seed(seeds: list[Results], outliers: str, score: str | Collection[str]) -
 
 def pairs(runs: Runs) -> str:
     columns = {"`joint`": "joint", "No VAE": WITHOUT_VAE, "`avoid`": "avoid"}
+
+    def best_kind(seeds: list[Results], outliers: str) -> str:
+        means = {kind: np.mean(by_seed(seeds, outliers, [kind])) for kind in KINDS}
+        return f"{max(means.values()):.1f} (`{max(means, key=means.get)}`)"
+
     rows = [
         [name, outliers]
         + [mean_and_deviation(by_seed(seeds, outliers, score)) for score in columns.values()]
+        + [best_kind(seeds, outliers)]
         for name, seeds in runs.items()
         for outliers in MAIN[name].outliers
     ]
-    return markdown("Other data sets", ["Fit on", "Outliers", *columns], rows)
+    return markdown("Other data sets", ["Fit on", "Outliers", *columns, "Best kind alone"], rows)
+
+
+def rare_alarms(runs: Runs) -> str:
+    """Each draw calibrates on as many normal test images as a fit's own calibration has."""
+    random, rows = np.random.default_rng(0), []
+    for name, seeds in runs.items():
+        for outliers in list(MAIN[name].outliers)[:1]:
+            caught = []
+            for run, _ in product(seeds, range(RARE_DRAWS)):
+                normal = np.sort(random.choice(run["normal"]["joint"], LARGEST_PART, replace=False))
+                p_values = Calibration({"joint": normal}, LARGEST_PART).p_values(
+                    "joint", run[outliers]["joint"]
+                )
+                caught.append([100 * np.mean(p_values <= alpha) for alpha in RARE_ALPHAS])
+            rows.append([name, outliers, *map(mean_and_deviation, np.transpose(caught))])
+    return markdown("Caught at each alpha", ["Fit on", "Outliers", *map(str, RARE_ALPHAS)], rows)
 
 
 def faults(runs: Runs) -> str:

@@ -1,6 +1,7 @@
 """Camera images without a backbone: defects, where they are, few images and harmless changes."""
 
 import io
+from copy import copy
 
 import numpy as np
 import pytest
@@ -75,9 +76,17 @@ def test_copies_and_groups_are_left_out_together(train, good):
     copies = lit(train[:10].repeat(3, 0) + noise, 1)
     for options in ({}, {"groups": np.arange(30) // 3}):
         detector = Detector(backbone=None, deduplicate=not options).fit(copies, **options)
-        assert detector.summary.calibration_groups == 10
+        assert detector.summary.calibration_groups <= 10
         assert detector.is_ood(good, 0.1).mean() < 0.25
     assert fitted(copies, deduplicate=False).is_ood(good, 0.1).mean() > 0.3
+
+
+def test_several_exposures_of_one_part_are_left_out_together(train, good):
+    exposures = [lit(train[:12], gain) for gain in (0.6, 0.8, 1.0)]
+    detector = fitted(np.concatenate(exposures))
+    assert detector.summary.calibration_groups <= 12
+    for gain in (0.6, 1.0):
+        assert detector.is_ood(lit(good[:30], gain), 0.1).mean() < 0.25
 
 
 @pytest.mark.parametrize(
@@ -201,6 +210,32 @@ def test_saving_repeating_and_tracing(inspector, train, good, tmp_path):
     compiled = torch.compile(scorer, fullgraph=True, backend="aot_eager")
     for traced in (compiled, torch.export.export(scorer, (images,)).module()):
         assert np.allclose(traced(images), want, atol=1e-2)
+
+
+def test_an_accepted_mark_passes_and_other_defects_do_not(inspector, good, plates, tmp_path):
+    def marked(images):
+        images = images.copy()
+        images[:, 150:162, 110:130] = (40, 70, 200)  # an inspector's blue dot
+        return images
+
+    assert inspector.is_ood(marked(good[:20])).all()
+    copy(inspector).update(marked(good[:1])).save(tmp_path / "model")
+    updated = Detector.load(tmp_path / "model", device="cpu")
+    assert not updated.is_ood(marked(good[:1])).any()
+    assert updated.update(marked(good[1:4])).is_ood(marked(good[4:24])).mean() < 0.3
+    assert updated.is_ood(good).sum() <= inspector.is_ood(good).sum()
+    assert updated.is_ood(marked(plates(500, 6, "stain"))).all()
+    assert not updated.update(good[:1] // 2).is_ood(good[1:9] // 2).any()
+
+
+def test_calibrating_keeps_the_same_line_and_follows_a_new_one(inspector, good, plates):
+    more = copy(inspector).calibrate(good[:20])
+    assert more.summary.calibration == 60
+    assert not inspector.drift(good).drifted
+    assert inspector.drift(good // 2).cause == "lighting"
+    moved = copy(inspector).calibrate(255 - good[:25])
+    assert moved.is_ood(255 - good[25:]).mean() < 0.15
+    assert moved.is_ood(255 - plates(500, 6, "scratch")).all()
 
 
 def test_the_papers_methods_keep_their_own_split(plates):

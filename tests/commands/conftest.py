@@ -17,7 +17,7 @@ def command(capsys, monkeypatch):
         monkeypatch.setattr(sys, "argv", [name, *map(os.fspath, arguments)])
         monkeypatch.setattr(signal, "signal", lambda *_: None)
         with pytest.raises(SystemExit) as stop:
-            run(importlib.import_module(f"avoid_ext.{name}").main)
+            run(importlib.import_module(f"avoid_ext.cli.{name}").main)
         return stop.value.code, *capsys.readouterr()
 
     return call

@@ -43,9 +43,11 @@ def test_a_saved_model_on_given_outliers(command, detector, model_file, normal, 
     assert saved["settings"]["alpha"] == 0.05
     for method, row in zip(METHODS, saved["results"], strict=True):
         metrics = measure(*(detector.score_samples(images, method) for images in (normal, odd)))
-        assert row == {"ood": str(odd), "method": method, **asdict(metrics)}
+        caught = 100 * detector.is_ood(odd, 0.01, method).mean()
+        figures = {**asdict(metrics), "caught_at_0.01": caught}
+        assert row == {"ood": str(odd), "method": method, **figures}
         flagged = [100 * detector.is_ood(images, method=method).mean() for images in (odd, normal)]
-        cells = [str(odd), method, *(f"{x:.1f}" for x in (*asdict(metrics).values(), *flagged))]
+        cells = [str(odd), method, *(f"{x:.1f}" for x in (*figures.values(), *flagged))]
         assert cells in [line.split() for line in out.splitlines()]
     assert (tmp_path / "out.html").read_text().count('class="chart"') == 3 + 2
 
@@ -74,7 +76,7 @@ def test_seeds_give_the_mean_and_deviation_of_single_runs(
 def test_seeds_that_finished_are_kept_with_their_own_alphas(
     command, detector, clothes, normal, tmp_path, monkeypatch
 ):
-    fewer = deepcopy(detector).calibrate(clothes[1][100:124])
+    fewer = deepcopy(detector).calibrate(clothes[1][100:124], refit=False)
     monkeypatch.setattr(evaluate, "fit", Mock(side_effect=[detector, fewer, KeyboardInterrupt()]))
     flags = ["--seeds", "4", "--alpha", "1e-9", "--method", "elbo", "--json", tmp_path / "out.json"]
     status, out, err = command("evaluate", "--train", normal, "--id", normal, *flags)
@@ -137,7 +139,7 @@ def test_info_checks_every_kernel_and_can_fail(command, monkeypatch):
     assert ["singular_values", "WRONG"] in [line.split() for line in out.splitlines()]
 
 
-@pytest.mark.parametrize("name", ["evaluate", "train", "score", "info"])
+@pytest.mark.parametrize("name", ["evaluate", "train", "score", "calibrate", "audit", "info"])
 def test_help_does_not_wait_for_torch(name):
     arguments = [sys.executable, "-X", "importtime", "-m", f"avoid_ext.{name}", "--help"]
     result = subprocess.run(arguments, capture_output=True, text=True, check=True)

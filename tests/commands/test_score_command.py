@@ -10,12 +10,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
-from avoid_ext.calibration.conformal import Calibration
-from avoid_ext.calibration.thresholds import decide
-from avoid_ext.data import Batch
-from avoid_ext.detection.detections import Detections
 from avoid_ext.faults import apply_fault
-from avoid_ext.report.tally import Tally
 
 
 def read_rows(text):
@@ -96,24 +91,6 @@ def test_a_drifted_set_is_explained(command, model_file, clothes, tmp_path):
     assert "smoother than normal" in (tmp_path / "r.html").read_text()
 
 
-def tally_of(calibration, scores):
-    verdicts = vars(decide(calibration, "joint", scores, 0.05))
-    rest = {"names": [], "sizes": [], "_kinds": [], "_findings": None}
-    found = Detections(**verdicts, method="joint", calibration=calibration, **rest)
-    tally = Tally(found)
-    tally.add(Batch(None, [], {}, []), found)
-    return tally
-
-
-def test_a_long_normal_stream_is_not_drift():
-    random, p_values = np.random.default_rng(0), []
-    for shift in [0] * 100 + [0.5]:
-        calibration = Calibration({"joint": np.sort(random.normal(size=200))}, 200)
-        p_values.append(tally_of(calibration, random.normal(shift, size=20_000)).drift_p_value())
-    assert np.mean(np.array(p_values[:100]) < 0.05) < 0.12
-    assert p_values[100] < 1e-3
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -157,11 +134,6 @@ def test_memory_does_not_grow_with_the_stream(command, quick, clothes, tmp_path)
         tracemalloc.stop()
     assert len((tmp_path / "out.csv").read_text().splitlines()) == 1 + 40_000
     assert peaks[2] - peaks[1] < 35_000 * (64 + 8)  # the mapped file's pixels, and no row
-
-
-def test_drift_is_not_denied_when_it_cannot_be_tested():
-    tally = tally_of(Calibration({"joint": np.arange(100.0)}, groups=2), np.full(1000, -5.0))
-    assert "too few" in tally.lines()[1]
 
 
 def test_rows_arrive_while_it_runs_and_survive_a_kill(model_file, clothes, tmp_path):

@@ -4,7 +4,7 @@ A fit takes [N, F] on the CPU and works in float64. It must survive features tha
 images than features, and a few outliers.
 """
 
-from .gaussian import GaussianMixture
+from .gaussian import GaussianMixture, RareKinds
 from .neighbours import MemoryBank, WhitenedNeighbours
 from .normal_range import NormalRange
 from .patch_bank import PatchBank
@@ -18,6 +18,7 @@ __all__ = [
     "MemoryBank",
     "NormalRange",
     "PatchBank",
+    "RareKinds",
     "RidgeRegression",
     "Surprise",
     "WhitenedNeighbours",

@@ -27,7 +27,7 @@ class GaussianMixture(Component, type_name="gaussian_mixture"):
     def fit_one(cls, features: Tensor, ridge: float = RIDGE) -> Self:
         """One Gaussian, on all but the farthest images."""
         centre, scale, standard = standardise(features)
-        mean, whitener, _ = _trimmed_gaussian(standard, ridge)
+        mean, whitener, _ = trimmed_gaussian(standard, ridge)
         return cls._unscaled(centre, scale, mean[None], whitener[None], torch.zeros(1))
 
     @classmethod
@@ -43,7 +43,7 @@ class GaussianMixture(Component, type_name="gaussian_mixture"):
         if count < 2:
             return cls.fit_one(features)
         centre, scale, standard = standardise(features)
-        kept = standard[_trimmed_gaussian(standard, RIDGE)[2]]
+        kept = standard[trimmed_gaussian(standard, RIDGE)[2]]
         with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
             fitted = mixture.GaussianMixture(count, tol=1e-2, reg_covar=RIDGE, random_state=seed)
             fitted.fit(kept.numpy())
@@ -68,7 +68,42 @@ class GaussianMixture(Component, type_name="gaussian_mixture"):
         return -(terms.logsumexp(0) if terms.shape[0] > 1 else terms[0])
 
 
-def _trimmed_gaussian(features: Tensor, ridge: float) -> tuple[Tensor, Tensor, Tensor]:
+class RareKinds(Component, type_name="rare_kinds"):
+    """[B, F] -> [B], the negative log-density under `common`, lowered for rare normal images.
+
+    `common` has not seen the farthest training images, in case they are outliers. If they are a
+    rare kind of normal image, such as grey photographs, they would fill the tail and hide real
+    outliers at a small alpha. So an image that resembles them keeps only a share of its excess
+    over `start`. It still ranks above the common images, which is right if they were outliers.
+    """
+
+    common: GaussianMixture
+    rare: GaussianMixture
+    start: Tensor  # [], where the farthest images begin under `common`
+    usual: Tensor  # [], their median under `rare`
+    kept_share: float = 0.2
+    rare_weight: float = 0.8
+
+    @classmethod
+    def fit(cls, common: GaussianMixture, features: Tensor) -> "Self | GaussianMixture":
+        """`common` itself, if there are too few of the farthest images to describe them."""
+        farthest = features[~trimmed_gaussian(standardise(features)[2], RIDGE)[2]]
+        if len(farthest) < 3 * features.shape[1]:
+            return common
+        rare = GaussianMixture.fit_one(farthest, ridge=1e-2)
+        start = common(features).quantile(1 - TRIMMED)
+        return cls(common=common, rare=rare, start=start, usual=rare(farthest).median())
+
+    def forward(self, features: Tensor) -> Tensor:
+        common: Tensor = self.common(features)
+        unlike_rare = (self.rare(features) - self.usual).relu_()
+        lowered = torch.lerp(self.start, common, self.kept_share)
+        return common.minimum(lowered.add_(unlike_rare, alpha=self.rare_weight))
+
+
+def trimmed_gaussian(
+    features: Tensor, ridge: float, trimmed: float = TRIMMED
+) -> tuple[Tensor, Tensor, Tensor]:
     """The mean, the whitening matrix, and which images are kept."""
     count, size = features.shape
     shrinkage = ridge + 0.05 * size / count
@@ -78,5 +113,5 @@ def _trimmed_gaussian(features: Tensor, ridge: float) -> tuple[Tensor, Tensor, T
         variances, axes = torch.linalg.eigh(features[kept].T.cov().view(size, size))
         whitener = axes * (variances + shrinkage * variances.mean().clamp(min=1)).rsqrt()
         distances = ((features - mean) @ whitener).square().sum(1)
-        kept = distances <= distances.quantile(1 - TRIMMED)
+        kept = distances <= distances.quantile(1 - trimmed)
     return mean, whitener, kept

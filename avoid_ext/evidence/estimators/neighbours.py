@@ -76,6 +76,11 @@ class MemoryBank(Component, type_name="memory_bank"):
         distances = 1 - cosines.topk(nearest).values.mean(1)
         return cls(centre=centre, bank=bank, nearest=nearest), distances.float()
 
+    def extended(self, features: Tensor) -> Self:
+        """Each new entry is repeated, so that it can be all of an image's nearest."""
+        new = functional.normalize(features.to(self.centre) - self.centre)
+        return self.changed(bank=torch.cat([self.bank, new.repeat(self.nearest, 1)]))
+
     def forward(self, features: Tensor) -> Tensor:
         directions = functional.normalize(features - self.centre, dim=-1).to(features.dtype)
         # The product subtracts the 1 before it rounds; bfloat16 is too coarse for a cosine near 1.

@@ -18,16 +18,29 @@ class NormalRange(Component, type_name="normal_range"):
     highest: Tensor  # [F]
 
     @classmethod
-    def fit(cls, features: Tensor, margins: Tensor | float) -> Self:
-        """The range seen, or Student's prediction interval where that is wider, plus `margins`."""
+    def fit(cls, features: Tensor, independent: int, margins: Tensor | float) -> Self:
+        """The range seen, or Student's prediction interval where that is wider, plus `margins`.
+
+        Only so many of the rows are `independent`, and the others are their copies.
+        """
         from scipy.special import stdtrit
 
         ordered, count = features.sort(0).values, len(features)
         kept = ordered[int(DIRT * count) : count - int(DIRT * count)]
-        reach = stdtrit(count - 1, (1 + COVERAGE) / 2) * (1 + 1 / count) ** 0.5 * kept.std(0)
+        quantile = stdtrit(independent - 1, (1 + COVERAGE) / 2)
+        reach = quantile * (1 + 1 / independent) ** 0.5 * kept.std(0)
         return cls(
             lowest=kept[0].minimum(kept.mean(0) - reach) - margins,
             highest=kept[-1].maximum(kept.mean(0) + reach) + margins,
+        )
+
+    def widened(self, features: Tensor, margins: Tensor | float) -> Self:
+        """So that it takes in those of the features that are beyond it, with their margins."""
+        low, high = features.amin(0), features.amax(0)
+        lowest, highest = self.lowest.cpu(), self.highest.cpu()
+        return self.changed(
+            lowest=torch.where(low < lowest, low - margins, lowest),
+            highest=torch.where(high > highest, high + margins, highest),
         )
 
     def forward(self, features: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from .coreset import greedy_coreset
 from .projection import principal_axes, whitened_left_out
 
 AXES = 160
-BANK_PATCHES = 12288
+BANK_PATCHES, MOST_ADDED = 12288, 2048
 PATCHES_PER_ENTRY = 4  # at least, so that an entry is a mean and has less noise than a patch
 CANDIDATES, AXES_SAMPLE = 1 << 18, 1 << 16  # patches, at most
 BLOCK = 64  # entries; torch finds a maximum much faster than its position
@@ -69,6 +69,15 @@ class PatchBank(Component, type_name="patch_bank"):
         return cls(
             centre=centre, projection=projection, bank=bank, halves=halves, whitener=whitener
         )
+
+    def extended(self, patches: Tensor) -> Self:
+        """With centroids of these patches [n, F] as further entries."""
+        points = self.project(patches.to(self.centre))
+        count = min(MOST_ADDED, max(1, len(points) // 2))
+        cells = _Cells(_padded(points[greedy_coreset(points, count)]))
+        cells.add(points)
+        entries = torch.cat([self.bank, cells.centroids()])
+        return self.of(self.centre, self.projection, entries, self.whitener)
 
     def project(self, patches: Tensor) -> Tensor:
         return linear(patches.float() - self.centre, self.projection)

@@ -1,5 +1,7 @@
 """What the kinds share that say nothing until a whole-image measurement leaves its normal range."""
 
+from typing import Self
+
 from torch import Tensor
 
 from ...features import Features
@@ -13,7 +15,7 @@ class Guard(Evidence):
     """How far its one feature is out of range. `reasons` follows the order of `NormalRange`."""
 
     fewest_images = FEWEST_LEFT_OUT
-    for_thumbnails, leaves_out, primary = False, True, True
+    for_thumbnails, leaves_out, primary, learns = False, True, True, True
     precedence = 100.0  # what is wrong with the whole image explains what the other kinds see
     normal_range: NormalRange
 
@@ -22,12 +24,21 @@ class Guard(Evidence):
         raise NotImplementedError
 
     @classmethod
+    def seen(cls, normal: NormalFeatures) -> Tensor:
+        """The feature's values that the range is to cover."""
+        return normal.validation[cls.needs[0]]
+
+    @classmethod
     def fit(cls, normal: NormalFeatures) -> Fitted:
         """The range allows for the images that are not in it, so none has to be left out."""
         features = normal.validation[cls.needs[0]]
-        kind = cls(normal_range=NormalRange.fit(features, cls.margins(normal)))
+        kind = cls(normal_range=NormalRange.fit(cls.seen(normal), len(features), cls.margins(normal)))
         values = kind.normal_range(features).amax(1, keepdim=True)
         return Fitted(kind, values, STEP, weight=0.0, tail_weight=1.0)
+
+    def updated(self, normal: NormalFeatures) -> Self:
+        wider = self.normal_range.widened(normal.validation[self.needs[0]], self.margins(normal))
+        return self.changed(normal_range=wider)
 
     def forward(self, features: Features, explain: bool) -> Finding:
         excess, side = self.normal_range(features[self.needs[0]]).max(1)

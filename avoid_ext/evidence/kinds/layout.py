@@ -1,11 +1,14 @@
 """`layout`: something that is normal elsewhere in the image, but not at this place."""
 
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from ...data.subset import Subset
 from ...features import Features
+from ...features.tiling import pooled
 from ...models.linear import linear
 from ..base import FEWEST_LEFT_OUT, Evidence, Finding, Fitted, NormalFeatures
 from ..estimators import MapScale
@@ -15,10 +18,9 @@ from ..estimators.projection import principal_axes, whitened_left_out
 
 CELLS, AXES = 12, 32
 MOST_IMAGES, NEAREST = 256, 8
-# Where parts lie anywhere, or the image is a texture, a place means little. The weight and the
-# start of this kind's tail go from the first value to the second as the share of the cells'
-# variance that their places explain goes from LOOSE to ALIGNED.
-LOOSE, ALIGNED = 0.7, 0.85
+# Where parts lie anywhere, or the image is a texture, a place means little. So this kind's tail
+# takes its weight and its start from the first values to the second as the images' alignment rises.
+LOOSE, ALIGNED, ALIGNMENT_IMAGES = 0.7, 0.9, 64
 TAIL_WEIGHTS, TAIL_STARTS = (0.15, 1.0), (6.0, 3.0)
 
 
@@ -31,6 +33,7 @@ class Layout(Evidence, type_name="layout"):
     reasons = ("something is missing or out of place",)
     fewest_images = FEWEST_LEFT_OUT
     for_thumbnails, leaves_out, primary, local = False, True, True, True
+    learns = True
     precedence = 0.5  # any large defect also changes its cell
     centre: Tensor  # [F]
     projection: Tensor  # [P, F]
@@ -43,7 +46,7 @@ class Layout(Evidence, type_name="layout"):
     def fit(cls, normal: NormalFeatures) -> Fitted:
         maps, groups = normal.pooled_maps("patches")
         count = len(normal.validation.maps("patches"))
-        cells = torch.cat([_pooled(one[None], CELLS) for one in maps])
+        cells = torch.cat([pooled(one[None], CELLS) for one in maps])
         centre, projection = principal_axes(cells.flatten(0, 2), AXES)
         cells = linear(cells - centre, projection)
         kept = greedy_coreset(cells.flatten(1), MOST_IMAGES)
@@ -62,12 +65,17 @@ class Layout(Evidence, type_name="layout"):
             whitener=whitener,
             map_scale=MapScale.fit_anywhere(list(distances), gap),
         )
-        explained = 1 - cells.var(0).mean() / cells.flatten(0, 2).var(0).mean().clamp(min=1e-12)
+        alignment = _alignment(normal.validation.images)
         weight, start = (
-            float(np.interp(explained, (LOOSE, ALIGNED), x)) for x in (TAIL_WEIGHTS, TAIL_STARTS)
+            float(np.interp(alignment, (LOOSE, ALIGNED), x)) for x in (TAIL_WEIGHTS, TAIL_STARTS)
         )
         peaks = kind.map_scale(distances).amax((1, 2))
         return Fitted(kind, values, gap, 0.0, weight, start, peaks)
+
+    def updated(self, normal: NormalFeatures) -> Self:
+        maps = normal.pooled_maps("patches")[0]
+        new = [self._cells(one[None].to(self.bank.device)) for one in maps]
+        return self.changed(bank=torch.cat([self.bank, *new]))
 
     def forward(self, features: Features, explain: bool) -> Finding:
         residuals = _residuals(self._cells(features["patches"]), self.bank, self.nearest)
@@ -76,7 +84,7 @@ class Layout(Evidence, type_name="layout"):
         return Finding(values, self.map_scale(distances) if explain else None)
 
     def _cells(self, patches: Tensor) -> Tensor:
-        return linear(_pooled(patches, self.bank.shape[1]) - self.centre, self.projection)
+        return linear(pooled(patches, self.bank.shape[1]) - self.centre, self.projection)
 
 
 def _residuals(cells: Tensor, bank: Tensor, nearest: int, allowed: Tensor | None = None) -> Tensor:
@@ -90,5 +98,9 @@ def _residuals(cells: Tensor, bank: Tensor, nearest: int, allowed: Tensor | None
     return residuals.take_along_dim(best, 1)[:, 0]
 
 
-def _pooled(patches: Tensor, side: int) -> Tensor:
-    return functional.adaptive_avg_pool2d(patches.float().movedim(3, 1), side).movedim(1, 3)
+def _alignment(images: Subset) -> float:
+    """The share of the variance of the cells' brightness that their places explain."""
+    views = images.select(slice(ALIGNMENT_IMAGES)).each_view()
+    cells = torch.cat([pooled(x[len(x) // 2, None, :, :, None], CELLS) for x in views]).flatten(1)
+    cells = cells / (cells.mean(1, keepdim=True) + 1)
+    return float(1 - cells.var(0).mean() / cells.var().clamp(min=1e-12))

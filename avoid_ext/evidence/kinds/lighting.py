@@ -32,6 +32,11 @@ class Lighting(Guard, type_name="lighting"):
         shares = torch.tensor([1.0, CONTRAST_MARGIN, 1, 1])
         return light * shares[: normal.validation["lighting"].shape[1]]
 
+    @classmethod
+    def seen(cls, normal: NormalFeatures) -> Tensor:
+        """Other exposures of an image count as its copies, so they are reference images."""
+        return normal.pooled("lighting")[0]
+
     def forward(self, features: Features, explain: bool) -> Finding:
         excess = self.normal_range(features["lighting"]).unflatten(1, (2, -1))
         colour = torch.cat([excess[:, :, 2:].flatten(1), 0 * excess[:, 0, :1]], 1).amax(1, True)

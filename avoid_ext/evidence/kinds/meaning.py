@@ -1,5 +1,7 @@
 """`meaning`: what a pretrained network sees in the image as a whole."""
 
+from typing import Self
+
 from ...features import Features
 from ..base import FEWEST_LEFT_OUT, Evidence, Finding, Fitted, NormalFeatures
 from ..estimators import MemoryBank
@@ -11,7 +13,7 @@ MOST_NEAREST, IMAGES_PER_NEAREST = 10, 50
 EVEN_VARIETY = 0.25
 # Among images of one thing it still tells a little, but a new batch of good parts can move it far.
 # So this much more weight goes to its first few nats, and little of it to the rest.
-EXTRA_WEIGHT, EXTRA_NATS, KEPT_BEYOND = 0.18, 5.0, 0.03
+EXTRA_WEIGHT, EXTRA_NATS, KEPT_BEYOND = 0.15, 5.0, 0.03
 
 
 class Meaning(Evidence, type_name="meaning"):
@@ -21,7 +23,7 @@ class Meaning(Evidence, type_name="meaning"):
     needs = ("embedding",)
     reasons = ("shows something unfamiliar",)
     fewest_images = FEWEST_LEFT_OUT
-    leaves_out = primary = True
+    leaves_out = primary = learns = True
     bank: MemoryBank
 
     @classmethod
@@ -35,6 +37,9 @@ class Meaning(Evidence, type_name="meaning"):
         gap = smallest_gap(distances)
         tail = KEPT_BEYOND - EXTRA_WEIGHT, EXTRA_NATS
         return Fitted(cls(bank=bank), distances[:, None], gap, weight + EXTRA_WEIGHT, *tail)
+
+    def updated(self, normal: NormalFeatures) -> Self:
+        return self.changed(bank=self.bank.extended(normal.validation["embedding"]))
 
     def forward(self, features: Features, explain: bool) -> Finding:
         return Finding(self.bank(features["embedding"])[:, None])

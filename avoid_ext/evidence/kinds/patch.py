@@ -1,5 +1,7 @@
 """`patch`: the parts of an image that are least like any part of a normal one."""
 
+from typing import Self
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -12,6 +14,7 @@ from ..estimators.neighbours import smallest_gap
 # A fixed number, and not a share, so that a small defect is not diluted by a large image.
 WORST_PATCHES = 3
 SMOOTHING = 0.5  # a defect changes neighbouring patches too, and noise does not
+NOVEL = 1.5  # standard deviations above the normal patches' distance
 
 
 class Patch(Evidence, type_name="patch"):
@@ -25,7 +28,7 @@ class Patch(Evidence, type_name="patch"):
     needs = ("patches",)
     reasons = ("a part unlike any in normal images",)
     fewest_images = FEWEST_LEFT_OUT
-    leaves_out = primary = local = True
+    leaves_out = primary = local = learns = True
     bank: PatchBank | MemoryBank
     map_scale: MapScale
     worst: int
@@ -41,6 +44,14 @@ class Patch(Evidence, type_name="patch"):
         scale = MapScale.fit_anywhere(maps, gap)
         kind = cls(bank=bank, map_scale=scale, worst=WORST_PATCHES, smoothing=SMOOTHING)
         return Fitted(kind, values, gap, peaks=torch.stack([scale(one).max() for one in maps]))
+
+    def updated(self, normal: NormalFeatures) -> Self:
+        """Only the patches that are far from the bank are added, so that it grows slowly."""
+        novel = []
+        for patches in normal.pooled_maps("patches")[0]:
+            patches = patches.to(normal.validation.images.device)
+            novel.append(patches[self.map_scale(self.bank(patches)) > NOVEL])
+        return self.changed(bank=self.bank.extended(new)) if len(new := torch.cat(novel)) else self
 
     def forward(self, features: Features, explain: bool) -> Finding:
         maps = _smoothed(self.bank(features["patches"]), self.smoothing)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...features import Features
 from ..base import Evidence, Finding, Fitted, NormalFeatures
-from ..estimators import GaussianMixture
+from ..estimators import GaussianMixture, RareKinds
 from ..estimators.scaling import standardise
 
 FINE_DETAIL = 3  # the feature that tells smooth from rough: green's fourth ring of frequencies
@@ -17,12 +17,13 @@ class Texture(Evidence, type_name="texture"):
     name = "texture"
     needs = ("texture",)
     reasons = ("an unfamiliar texture", "smoother than normal", "rougher than normal")
-    density: GaussianMixture
+    density: GaussianMixture | RareKinds
     usual_detail: Tensor  # [2], one standard deviation below and above the median
 
     @classmethod
     def fit(cls, normal: NormalFeatures) -> Fitted:
-        density = GaussianMixture.fit(normal.reference["texture"], normal.seed)
+        known = normal.reference["texture"]
+        density = RareKinds.fit(GaussianMixture.fit(known, normal.seed), known)
         centre, scale, _ = standardise(normal.validation["texture"][:, FINE_DETAIL])
         kind = cls(density=density, usual_detail=torch.stack([centre - scale, centre + scale]))
         values = density(normal.validation["texture"])[:, None]

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...features import FeatureCache, Features
 from ..base import Evidence, Finding, Fitted, NormalFeatures
-from ..estimators import GaussianMixture, RidgeRegression
+from ..estimators import GaussianMixture, RareKinds, RidgeRegression
 
 
 class Tone(Evidence, type_name="tone"):
@@ -15,13 +15,13 @@ class Tone(Evidence, type_name="tone"):
     needs = ("texture", "levels", "nll")
     reasons = ("unusual brightness, colour or contrast",)
     correction: RidgeRegression
-    density: GaussianMixture
+    density: GaussianMixture | RareKinds
 
     @classmethod
     def fit(cls, normal: NormalFeatures) -> Fitted:
         new = normal.validation
         correction, residuals = RidgeRegression.fit(new["texture"], _tone(new))
-        density = GaussianMixture.fit_one(residuals)
+        density = RareKinds.fit(GaussianMixture.fit_one(residuals), residuals)
         return Fitted(cls(correction=correction, density=density), density(residuals)[:, None])
 
     def forward(self, features: Features, explain: bool) -> Finding:

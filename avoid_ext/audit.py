@@ -1,0 +1,54 @@
+"""`avoid_ext.audit(images)`, and the entry point of `python -m avoid_ext.audit`.
+
+One name has to serve both, whichever was imported first, so this module is itself callable.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from .runtime.options import AUTO
+
+if TYPE_CHECKING:
+    from .auditing.run import Audit
+    from .data import Images
+    from .runtime.devices import Device
+    from .runtime.files import StrPath
+
+
+def audit(
+    images: Images,
+    *,
+    backbone: StrPath | None = AUTO,
+    resolution: int | str = AUTO,
+    seed: int = 0,
+    device: Device = None,
+    precision: str = "float32",
+) -> Audit:
+    """Finds the outliers, duplicates and unreadable files among images with up to 15% of junk.
+
+    Each image is scored by models that have seen neither it nor its copies. No file is changed.
+    The options are those of `Detector`.
+    """
+    from .auditing.run import run_audit
+    from .detector import Detector
+
+    detector = Detector(
+        backbone=backbone, resolution=resolution, seed=seed, device=device, precision=precision
+    )
+    with detector._shielded():
+        return run_audit(images, detector._settings())
+
+
+class _Callable(ModuleType):
+    __call__ = staticmethod(audit)
+
+
+if __name__ == "__main__":
+    from .cli.audit import main
+    from .cli.command import run
+
+    run(main)
+sys.modules[__name__].__class__ = _Callable

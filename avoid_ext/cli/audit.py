@@ -1,0 +1,41 @@
+"""Lists the outliers, duplicates and unreadable files in a folder with no clean set.
+
+It moves and deletes nothing. The exit status is 1 if any file is unreadable.
+"""
+
+import sys
+from pathlib import Path
+
+from .command import DATA_HELP, Parser, backbone_option, check_outputs
+
+
+def main() -> int:
+    parser = Parser("audit", __doc__)
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE.csv", help="default: stdout")
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a report")
+    parser.add_resolution_flag(parser)
+    parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
+    parser.add_running_flags()
+    options = parser.parse_args()
+    check_outputs([options.output, options.report], [options.data])
+
+    from ..audit import audit
+    from ..data import named_or_path
+    from ..report.rows import write_audit_rows
+
+    result = audit(
+        named_or_path(options.data, train=True),
+        backbone=backbone_option(options.backbone),
+        resolution=options.resolution,
+        seed=options.seed,
+        device=options.device,
+        precision=options.precision or "float32",
+    )
+    write_audit_rows(options.output, result)
+    print(result, file=sys.stdout if options.output else sys.stderr)
+    if options.report:
+        from ..report.page import write_audit_report
+
+        write_audit_report(options.report, options.data, result)
+    return int(bool(result.unreadable))

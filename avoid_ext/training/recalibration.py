@@ -1,0 +1,168 @@
+"""`Detector.calibrate`: more images of the same source, or the first of a new one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..calibration.conformal import Calibration, Scores
+from ..calibration.drift import DriftTest
+from ..calibration.fingerprints import are_known, fingerprints, refuse_if_known
+from ..calibration.grouping import Grouping, Indices, group_images
+from ..calibration.labels import Groups, Named, number_groups
+from ..calibration.splits import FEWEST_IMAGES, check_enough, split_for_refitting
+from ..calibration.thresholds import Rule, decide, default_alpha
+from ..data import Images, TrainingImages
+from ..data.subset import Subset
+from ..data.training import TrainingSource, open_training
+from ..detection.model import Model
+from ..runtime.options import DEFAULT_ALPHA
+from .calibration import calibrated, calibration_of, joint_scores, paper_scores
+from .extractors import area_seen
+from .joint import Recipe, fit_on_splits
+from .leave_one_out import fit_leaving_out
+
+FEWEST = round(1 / DEFAULT_ALPHA) - 1
+PROBE = 100  # images, which tell whether the source has changed
+NEW_SOURCE = 0.25  # more of them than usual are flagged
+NEW_SURPRISE = 2.0  # without a calibration to compare with: a typical image's mean, in nats
+LEAK = "calibrating on them would raise the false-alarm rate"
+
+
+def recalibrate(
+    model: Model, images: Images, groups: Groups, *, refit: bool, comparable: bool
+) -> Model:
+    """`comparable`: the model still scores as it did when it was last calibrated."""
+    with open_training(images) as source:
+        data, new = _read(model, source)
+        refuse_if_known(new, model.known["vae"], LEAK)
+        probe = np.random.default_rng(model.seed).permutation(new.indices)[:PROBE]
+        probed = joint_scores(model, data.images.select(probe))
+        changed = refit and _is_new_source(model, probed)
+        if changed and (window := _new_window(model, source)):
+            model = replace(model, preprocessing=replace(model.preprocessing, window=window))
+            (data, new), probe, probed = _read(model, source), probe[:0], {}
+    labels = number_groups(groups, [Named(images, data.names, data.total, data.sampled)])
+    labels = None if labels is None else labels[new.indices]
+    grouping = group_images(
+        [new],
+        labels,
+        model.seed,
+        deduplicate=model.deduplicate,
+        any_exposure=model.tolerance.light > 0,
+    )
+    everything = np.arange(len(new))
+    pictures = grouping.count_pictures(everything)
+    check_enough("calibrating", FEWEST, pictures, len(new))
+    if changed and (model.summary.left_out or pictures >= FEWEST_IMAGES):
+        return _refitted(_forgetting(model), new, grouping)
+
+    refuse_if_known(new, model.known["joint"], LEAK)
+    chosen = np.random.default_rng(model.seed).permutation(grouping.without_copies(everything))
+    scores = _joint_scores(model, data.images, new.indices[chosen], probe, probed)
+    scores |= paper_scores(model, new.select(chosen))
+    earlier = model.calibration if refit and comparable and not changed else None
+    if earlier is None or _has_drifted(earlier, scores["joint"]):
+        model, earlier = _forgetting(model, tuning=changed), None
+    else:
+        unused = ~are_known(new.select(chosen), model.known.get("calibration"))
+        chosen, scores = chosen[unused], {name: x[unused] for name, x in scores.items()}
+        if not len(chosen):
+            return model
+    calibration = calibration_of(scores, new.select(chosen), grouping.group[chosen])
+    return calibrated(model, _pooled(earlier, calibration), new.select(chosen))
+
+
+def _read(model: Model, source: TrainingSource) -> tuple[TrainingImages, Subset]:
+    """Also returns those that `update` has not added, since they were not drawn at random."""
+    shape = model.preprocessing
+    data = source.read(model.size, replace(shape, channels=1), shape.channels)
+    data = replace(data, images=replace(data.images, device=model.device))
+    new = data.images.select(~are_known(data.images, model.known.get("added")))
+    if len(new) < FEWEST:
+        others = " that update() has not added" if len(new) < len(data.images) else ""
+        raise ValueError(
+            f"calibrating needs at least {FEWEST} images{others}, and got {len(new)}; to make a "
+            "few images count as normal, use update() (calibrate --add)"
+        )
+    return data, new
+
+
+def _is_new_source(model: Model, scores: dict[str, Scores]) -> bool:
+    if model.calibration is None:
+        surprises = -np.stack([scores[name] for name in model.joint.names])
+        return bool(np.median(surprises.mean(0)) > NEW_SURPRISE)
+    alpha = default_alpha(model.calibration, "joint")
+    flagged = float(decide(model.calibration, "joint", scores["joint"], Rule(alpha)).is_ood.mean())
+    return flagged > alpha + NEW_SOURCE and _has_drifted(model.calibration, scores["joint"], 0.1)
+
+
+def _has_drifted(calibration: Calibration, scores: Scores, level: float = 0.01) -> bool:
+    (test := DriftTest(calibration, "joint")).add(scores)
+    return test.result().p_value < level
+
+
+def _new_window(model: Model, source: TrainingSource) -> tuple[int, int] | None:
+    """For 16-bit images that the model's window would clip, or squeeze into a few levels."""
+    old, new = model.preprocessing.window, source.survey.window()
+    if old is None or new is None:
+        return new
+    low, high = source.survey.extremes
+    fits = old[0] <= low and high <= old[1] and 2 * (new[1] - new[0]) > old[1] - old[0]
+    return None if fits else new
+
+
+def _forgetting(model: Model, *, tuning: bool = True) -> Model:
+    """Without the earlier calibration's images, and perhaps the threshold tuned on them."""
+    known = {name: model.known[name] for name in model.known if name != "calibration"}
+    summary = replace(model.summary, tuning=None) if tuning else model.summary
+    return replace(model, known=known, summary=summary)
+
+
+def _refitted(model: Model, images: Subset, grouping: Grouping) -> Model:
+    recipe, everything = Recipe.of(model), np.arange(len(images))
+    if model.summary.left_out:
+        area = area_seen(recipe.extractors, model.preprocessing)
+        left_out = fit_leaving_out(
+            recipe, images, everything, grouping, area, deduplicate=model.deduplicate
+        )
+        fitted = used = images.select(left_out.indices)
+        model = replace(model, joint=left_out.joint)
+        scores, groups = left_out.scores, left_out.groups
+    else:
+        splits = split_for_refitting(images, grouping, model.seed)
+        fitted, used, groups = splits.reference, splits.calibration, splits.calibration_groups
+        model = replace(model, joint=fit_on_splits(recipe, splits).joint)
+        scores = joint_scores(model, used)
+    approximate = bool(model.summary.left_out)
+    calibration = calibration_of(
+        scores | paper_scores(model, used), used, groups, approximate=approximate
+    )
+    known = {name: x for name, x in model.known.items() if name != "added"}
+    known["joint"] = fingerprints(fitted)
+    if "all" in known:
+        known["all"] = fingerprints(fitted, known["all"])
+    summary = replace(model.summary, added=0, left_out=len(used) if approximate else 0)
+    return calibrated(replace(model, known=known, summary=summary), calibration, used)
+
+
+def _joint_scores(
+    model: Model, images: Subset, wanted: Indices, probe: Indices, probed: dict[str, Scores]
+) -> dict[str, Scores]:
+    """Of the images at `wanted`, without scoring again those that were probed."""
+    rest = np.setdiff1d(wanted, probe)
+    parts = [part for part in (probed, joint_scores(model, images.select(rest))) if part]
+    place = np.empty(len(images), np.intp)
+    place[np.concatenate([probe, rest])] = np.arange(len(probe) + len(rest))
+    return {name: np.concatenate([x[name] for x in parts])[place[wanted]] for name in parts[0]}
+
+
+def _pooled(earlier: Calibration | None, new: Calibration | None) -> Calibration | None:
+    if earlier is None or new is None:
+        return new
+    scores = {
+        name: np.sort(np.concatenate([earlier.scores.get(name, values[:0]), values]))
+        for name, values in new.scores.items()
+    }
+    return replace(
+        new, scores=scores, groups=earlier.groups + new.groups, approximate=earlier.approximate
+    )
