@@ -1,1 +1,1 @@
-"""Pretrained backbones beside PyOD and anomalib. Run it with `python -m benchmarks.backbone`."""
+"""Thumbnails through a backbone, beside PyOD. Run it with `python -m benchmarks.backbone`."""

@@ -1,35 +1,35 @@
 """Regenerates the tables of docs/backbone.md. Run it again to continue after an interruption."""
 
-import sys
+from functools import partial
 
-import torch
-
+from ..feature_store import stored_features
 from ..options import parser
-from ..results import file_stem, markdown, with_interval
-from .trials import TRIALS, results
+from ..results import Results, auroc, cached, file_stem, markdown, with_interval
+from .contenders import CONTENDERS
+from .trials import TRIALS
 
 
-def table(name: str, found: dict) -> str:
-    outliers = list(TRIALS[name].tests)[1:]
-    measures = {"Fit, s": found["fit"], "Images a second": found["rate"]}
-    measures = {title: values for title, values in measures.items() if values}
-    rows = [
-        [contender]
-        + [with_interval(scores["normal"], scores[other]) for other in outliers]
-        + [
-            f"{values[contender]:.3g}" if contender in values else ""
-            for values in measures.values()
-        ]
-        for contender, scores in found["scores"].items()
-    ]
-    return markdown(f"{name}, {TRIALS[name].train:,} images", ["", *outliers, *measures], rows)
+def cell(run: Results, outliers: str) -> str:
+    text = with_interval(run["normal"]["joint"], run[outliers]["joint"])
+    kinds = {kind: auroc(run, outliers, kind) for kind in run["normal"] if kind != "joint"}
+    if kinds:
+        text += f"; `{max(kinds, key=kinds.get)}` alone {max(kinds.values()):.1f}"
+    return text
 
 
 flags = parser("backbone", __doc__, TRIALS)
+flags.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
 options = flags.parse_args()
-if torch.cuda.is_available():
-    flags.error("PyOD would take the GPU; hide it with CUDA_VISIBLE_DEVICES=")
-for name in options.only:
-    print(f"{name} ...", file=sys.stderr)
-    cache = options.output / f"{file_stem(f'backbone {name}', 0)}.json"
-    print(table(name, results(TRIALS[name], options.data, cache)), flush=True)
+with stored_features(options.output / "features"):
+    for name in options.only:
+        trial = TRIALS[name]
+        runs = {
+            contender: cached(
+                options.output / f"{file_stem(f'backbone {trial.experiment} {contender}', 0)}.npz",
+                partial(trial.run, contender, options.data),
+            )
+            for contender in trial.contenders
+            if contender in options.contenders
+        }
+        rows = [[x, *(cell(run, x) for run in runs.values())] for x in list(trial.tests)[1:]]
+        print(markdown(f"{name}, {trial.train:,} images", ["Outliers", *runs], rows), flush=True)

@@ -6,6 +6,7 @@ from . import detection, false_alarms
 
 TABLES = {
     "main": detection.main_tables,
+    "aupro": detection.aupro_table,
     "changes": false_alarms.changes_table,
     "few": detection.few_table,
     "draws": false_alarms.draws_table,

@@ -28,18 +28,20 @@ def pixel_metrics(dataset: InspectionSet, test: list[Path], maps) -> np.ndarray:
     return np.array(astuple(counts.metrics()))
 
 
-def peer_answers(dataset: InspectionSet) -> Results:
-    from . import patchcore
+def peer_answers(dataset: InspectionSet, output: Path) -> dict[str, np.ndarray]:
+    def compute() -> Results:
+        from . import patchcore
 
-    scores, maps = patchcore.run(files(dataset.train), files(dataset.root / "test"))
-    return {"test": {"scores": scores, "maps": maps}}
+        scores, maps = patchcore.run(files(dataset.train), files(dataset.root / "test"))
+        return {"test": {"scores": scores, "maps": maps}}
+
+    return cached(output / f"{dataset.root.name} PatchCore's maps.npz", compute)["test"]
 
 
 def whole_set(contender: str, dataset: InspectionSet, output: Path) -> Results:
     test = files(dataset.root / "test")
     if contender == "PatchCore":
-        path = output / f"{dataset.root.name} PatchCore's maps.npz"
-        raw = cached(path, partial(peer_answers, dataset))["test"]
+        raw = peer_answers(dataset, output)
         scores, maps, flagged = {"joint": raw["scores"]}, raw["maps"], {}
     else:
         detector = model(contender, dataset, output)
@@ -137,3 +139,18 @@ def few_table(data: Path, output: Path) -> str:
             for count in FEW
         ]
     return markdown("Few images", ["", *SETS, "Mean"], rows)
+
+
+def aupro_table(data: Path, output: Path) -> str:
+    """Our AUPRO beside anomalib's, on PatchCore's maps at their own size."""
+    from . import patchcore
+
+    rows = []
+    for dataset in (open_set(data, name) for name in ("bottle", "grid", PIXELS_ONLY)):
+        maps, counts, truths = peer_answers(dataset, output)["maps"], PixelCounts(), []
+        for path, one in zip(files(dataset.root / "test"), maps, strict=True):
+            counts.add(one, truth := dataset.truth(str(path), one.shape))
+            truths.append(np.zeros(one.shape, bool) if truth is None else truth)
+        figures = counts.metrics().aupro, patchcore.aupro(list(maps), truths)
+        rows.append([dataset.root.name, *(f"{figure:.2f}" for figure in figures)])
+    return markdown("AUPRO", ["", "Ours", "anomalib's"], rows)

@@ -6,13 +6,15 @@ compares with anomalib's, and the float32 product of the search.
 """
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from anomalib.data.utils import read_image
+from anomalib.metrics import AUPRO
 from anomalib.models import Patchcore
 from anomalib.models.components import KCenterGreedy
-from avoid_ext.evidence.coreset import greedy_coreset
+from avoid_ext.evidence.estimators.coreset import greedy_coreset
 from torch.overrides import TorchFunctionMode
 
 from avoid_ext.models.linear import linear
@@ -55,3 +57,14 @@ def run(train: list[Path], test: list[Path]) -> tuple[np.ndarray, np.ndarray]:
         found = [forward(path) for path in test]
     scores = -torch.cat([one.pred_score for one in found])
     return scores.numpy(), torch.cat([one.anomaly_map[:, 0] for one in found]).numpy()
+
+
+def aupro(maps: list[np.ndarray], truths: list[np.ndarray]) -> float:
+    """anomalib's, in percent, for maps and masks of one size."""
+    metric = AUPRO(fields=["anomaly_map", "gt_mask"])
+    metric.update(
+        SimpleNamespace(
+            anomaly_map=torch.from_numpy(np.stack(maps)), gt_mask=torch.from_numpy(np.stack(truths))
+        )
+    )
+    return 100 * float(metric.compute())

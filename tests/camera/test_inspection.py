@@ -51,10 +51,11 @@ def test_every_image_fills_the_banks_and_calibrates(inspector, good):
     assert 0.3 < found.p_values.mean() < 0.75
 
 
-def test_five_images_are_enough_and_allow_one_in_six(train, good, plates):
-    detector = fitted(train[:5])
+def test_five_images_are_enough_and_allow_one_in_six(train, good):
+    detector, labelled = fitted(train[:5]), good[:6].copy()
+    labelled[:, 100:130, 70:100] = 255
     with pytest.warns(UserWarning, match="using alpha=1/6"):
-        assert detector.is_ood(plates(500, 6, "stain")).all()
+        assert detector.is_ood(labelled).all()
     with pytest.raises(ValueError, match="at least 19 calibration images"):
         detector.detect(good, alpha=0.05)
     with pytest.raises(ValueError, match="not for avoid, which needs 100"):

@@ -32,7 +32,9 @@ class Guard(Evidence):
     def fit(cls, normal: NormalFeatures) -> Fitted:
         """The range allows for the images that are not in it, so none has to be left out."""
         features = normal.validation[cls.needs[0]]
-        kind = cls(normal_range=NormalRange.fit(cls.seen(normal), len(features), cls.margins(normal)))
+        kind = cls(
+            normal_range=NormalRange.fit(cls.seen(normal), len(features), cls.margins(normal))
+        )
         values = kind.normal_range(features).amax(1, keepdim=True)
         return Fitted(kind, values, STEP, weight=0.0, tail_weight=1.0)
 
