@@ -23,6 +23,8 @@ def audit(
     *,
     backbone: StrPath | None = AUTO,
     resolution: int | str = AUTO,
+    channel_order: str = "rgb",
+    frame_step: int = 1,
     seed: int = 0,
     device: Device = None,
     precision: str = "float32",
@@ -36,10 +38,16 @@ def audit(
     from .detector import Detector
 
     detector = Detector(
-        backbone=backbone, resolution=resolution, seed=seed, device=device, precision=precision
+        backbone=backbone,
+        resolution=resolution,
+        channel_order=channel_order,
+        frame_step=frame_step,
+        seed=seed,
+        device=device,
+        precision=precision,
     )
     with detector._shielded():
-        return run_audit(images, detector._settings())
+        return run_audit(detector._input(images), detector._settings())
 
 
 class _Callable(ModuleType):

@@ -17,7 +17,7 @@ from torch import nn
 from .calibration.conformal import Calibration
 from .calibration.thresholds import Rule
 from .calibration.tuning import tune
-from .data import Batch, Images, Preprocessing
+from .data import Batch, Images, Input, Preprocessing
 from .data.tolerance import ToleranceOption
 from .detection.detections import Detections
 from .detection.explanation import Explanation
@@ -45,8 +45,9 @@ class Detector:
     Training images with a median long side of at most 64 pixels are thumbnails, and larger ones
     are camera images.
 
-    `images` may be a folder, a file, a list of paths or PIL images, an array or tensor, an `.npy`,
-    `.npz` or IDX file, a `Dataset` or a `DataLoader`. `method` is `joint`, or one of the paper's
+    `images` may be a folder, an image, video, DICOM, array or archive file, a glob pattern, encoded
+    bytes, a PIL image, an array or tensor, a list of these, a `Dataset` or a `DataLoader`.
+    `method` is `joint`, or one of the paper's
     `avoid`, `php`, `dec`, `elbo` and `iwae`. A fitted detector may score from several threads.
 
     Args:
@@ -69,6 +70,8 @@ class Detector:
         tolerance: which changes to a camera image are harmless: "auto", None, or a `Tolerance` or a
             dict of its fields.
         region: a mask, as an image file or an array, that is white or true where to look.
+        channel_order: "bgr" for OpenCV's arrays. Files and PIL images are not affected.
+        frame_step: only every so many frames of a video or a stack are read.
 
     Attributes:
         cuda_graphs: whether repeated small batches on a GPU are replayed from CUDA graphs. Clear
@@ -95,6 +98,8 @@ class Detector:
         resolution: int | str = AUTO,
         tolerance: ToleranceOption = AUTO,
         region: Any = None,
+        channel_order: str = "rgb",
+        frame_step: int = 1,
     ) -> None:
         self.size: int | tuple[int, int] | None = size
         self.seed: int = seed
@@ -110,6 +115,8 @@ class Detector:
         self.resolution: int | str = resolution
         self.tolerance: ToleranceOption = tolerance
         self.region: Any = region
+        self.channel_order: str = channel_order
+        self.frame_step: int = frame_step
         self._model: Model | None = None
         self._settings()
 
@@ -146,9 +153,10 @@ class Detector:
         from .training.plan import Plan
 
         processes = ProcessGroup.default() if distributed else SINGLE_PROCESS
+        given = None if calibration is None else self._input(calibration)
         plan, settings = Plan(minutes, epochs, started, processes), self._settings()
         with self._shielded():
-            self._model = fit_model(settings, plan, images, calibration, groups, checkpoint)
+            self._model = fit_model(settings, plan, self._input(images), given, groups, checkpoint)
         return self
 
     def calibrate(self, images: Images, *, groups: Groups = None, refit: bool = True) -> Self:
@@ -167,7 +175,9 @@ class Detector:
         comparable = fitted.precision == self.precision
         with self._shielded():
             model = replace(fitted, precision=self.precision, deduplicate=deduplicate)
-            self._model = recalibrate(model, images, groups, refit=refit, comparable=comparable)
+            self._model = recalibrate(
+                model, self._input(images), groups, refit=refit, comparable=comparable
+            )
         return self
 
     def update(self, images: Images) -> Self:
@@ -178,7 +188,7 @@ class Detector:
         from .training.feedback import updated
 
         with self._shielded():
-            self._model = updated(self._fitted(), images)
+            self._model = updated(self._fitted(), self._input(images))
         return self
 
     def tune(self, defects: Images) -> Self:
@@ -215,19 +225,23 @@ class Detector:
         """
         model = self._fitted()
         rule = model.settled(Rule(alpha, fdr, threshold), method)
-        measured = measure(model, images, method, explain=explain, cuda_graphs=self.cuda_graphs)
+        measured = measure(
+            model, self._input(images), method, explain=explain, cuda_graphs=self.cuda_graphs
+        )
         return Detections.of(model, measured, method, rule)
 
     def drift(self, images: Images) -> Drift:
         """Whether these images, as a set, differ from the normal ones, and in which evidence."""
         from .detection.monitoring import drift_of
 
-        return drift_of(self._fitted(), images)
+        return drift_of(self._fitted(), self._input(images))
 
     def score_samples(self, images: Images, method: str = DEFAULT_METHOD) -> NDArray[np.float32]:
         """[N]; higher is more in-distribution. Unlike `detect`, it needs no calibration."""
         model = self._fitted()
-        return measure(model, images, method, explain=False, cuda_graphs=self.cuda_graphs).scores
+        return measure(
+            model, self._input(images), method, explain=False, cuda_graphs=self.cuda_graphs
+        ).scores
 
     def p_values(self, images: Images, method: str = DEFAULT_METHOD) -> NDArray[np.float64]:
         """[N], the share of normal images that score as low; uniform on normal images."""
@@ -291,17 +305,26 @@ class Detector:
         precision: str | None = None,
         vae: nn.Module | None = None,
         backbone: StrPath | None = None,
+        channel_order: str | None = None,
+        frame_step: int = 1,
     ) -> Self:
-        """`precision` is by default the one that the detector was calibrated in.
+        """`precision` is by default that of the calibration, and `channel_order` that of the fit.
         `vae` is needed if the detector was fitted with your own; a copy of it gets the weights.
         `backbone` is the new place of one that has moved.
         A later `fit` starts from a new default network, or else from that copy."""
-        detector = cls(device=device, vae=vae, backbone=backbone)
+        detector = cls(
+            device=device,
+            vae=vae,
+            backbone=backbone,
+            channel_order=channel_order or "rgb",
+            frame_step=frame_step,
+        )
         with detector._shielded():
             model, detector.precision = load_model(path, detector.device, precision, vae, backbone)
         detector._model = model
         detector.size, detector.seed = model.size, model.seed
         detector.deduplicate = model.deduplicate
+        detector.channel_order = channel_order or model.channel_order
         detector.evidence, detector.methods = tuple(model.joint.names), tuple(model.scorers)
         if vae is not None and model.networks.vae is not None:
             detector.vae = private_copy(vae)
@@ -317,6 +340,12 @@ class Detector:
             case FileComplexity(compressor=compressor):
                 detector.compressor = compressor
         return detector
+
+    def _input(self, images: Any) -> Any:
+        """With the options for reading them. A batch has been read already."""
+        if isinstance(images, Batch | Input):
+            return images
+        return Input(images, self.channel_order, self.frame_step)
 
     def _settings(self) -> Settings:
         return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})

@@ -20,7 +20,7 @@ from ..detection.detections import Detections
 from ..detection.inference import Findings
 from ..detection.settings import Settings
 from ..evidence.choice import is_needed
-from ..features import Framing, VAEFeatures
+from ..features import Chroma, Framing, VAEFeatures
 from ..training import extractors
 from ..training.joint import Recipe
 from ..training.leave_one_out import MOST_PIXELS
@@ -79,7 +79,7 @@ def run_audit(images: Images, settings: Settings) -> Audit:
     check_enough("an audit", FEWEST["camera" if camera else "thumbnails"], len(distinct), 0)
 
     # Training a VAE for each fold would take minutes, and add little.
-    kinds = [kind for kind in kinds if not is_needed(VAEFeatures, [kind])]
+    kinds = [kind for kind in kinds if not any(is_needed(x, [kind]) for x in (VAEFeatures, Chroma))]
     tolerance = Tolerance() if camera else NO_TOLERANCE
     used = extractors.choose_extractors(settings, data, kinds, tolerance, backbone)
     recipe = Recipe(kinds, used, Framing(margin=0, region=None), tolerance, settings.seed)

@@ -6,13 +6,14 @@ It moves and deletes nothing. The exit status is 1 if any file is unreadable.
 import sys
 from pathlib import Path
 
-from .command import DATA_HELP, Parser, backbone_option, check_outputs
+from .command import DATA_HELP, Parser, backbone_option
+from .outputs import check_outputs
 
 
 def main() -> int:
     parser = Parser("audit", __doc__)
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE.csv", help="default: stdout")
+    parser.add_csv_flags()
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a report")
     parser.add_resolution_flag(parser)
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
@@ -28,11 +29,12 @@ def main() -> int:
         named_or_path(options.data, train=True),
         backbone=backbone_option(options.backbone),
         resolution=options.resolution,
+        frame_step=options.frame_step,
         seed=options.seed,
         device=options.device,
         precision=options.precision or "float32",
     )
-    write_audit_rows(options.output, result)
+    write_audit_rows(options.output, result, excel=options.excel)
     print(result, file=sys.stdout if options.output else sys.stderr)
     if options.report:
         from ..report.page import write_audit_report

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from ..report.text import printable
-from .command import DATA_HELP, Parser, check_outputs, groups_option, load
+from .command import DATA_HELP, Parser, groups_option, load
+from .outputs import check_outputs
 
 
 def main() -> int:

@@ -4,14 +4,14 @@ Nothing here imports torch until a command has parsed its arguments.
 """
 
 import argparse
+import io
 import os
 import re
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..report.text import printable
@@ -23,12 +23,13 @@ from ..runtime.options import (
     METHODS,
     PRECISIONS,
 )
+from .outputs import claims
 
 if TYPE_CHECKING:
     from ..data import Images
     from ..detector import Detector
 
-DATA_HELP = "a folder, an image, an .npy, .npz or IDX file, or a torchvision data set's name"
+DATA_HELP = "a folder, a file of images, a glob pattern, a .txt list, or a torchvision data set"
 FIT_FLAGS = (
     "minutes",
     "epochs",
@@ -55,6 +56,13 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {printable(message)} (see --help)\n")
 
     def add_running_flags(self) -> None:
+        self.add_argument(
+            "--frame-step",
+            type=int,
+            default=1,
+            metavar="N",
+            help="read every Nth frame of a video or a stack",
+        )
         self.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
         self.add_argument(
             "--precision",
@@ -75,6 +83,12 @@ class Parser(argparse.ArgumentParser):
             help=f"the share of normal images that may be flagged (default: {DEFAULT_ALPHA})",
         )
         self.add_argument("--report", type=Path, metavar="FILE.html", help="write a report")
+
+    def add_csv_flags(self) -> None:
+        self.add_argument("-o", "--output", type=Path, metavar="FILE.csv", help="default: stdout")
+        self.add_argument(
+            "--excel", action="store_true", help="start the CSV with the mark that Excel needs"
+        )
 
     def add_groups_flag(self, group: Any) -> None:
         group.add_argument(
@@ -181,6 +195,7 @@ def fit(
         resolution=options.resolution,
         tolerance=options.tolerance,
         region=options.region,
+        frame_step=options.frame_step,
         deduplicate=options.deduplicate,
         evidence=options.evidence,
         methods=options.methods,
@@ -201,40 +216,33 @@ def load(options: argparse.Namespace) -> "Detector":
 
     place = None if backbone_option(options.backbone) in (AUTO, None) else options.backbone
     return Detector.load(
-        options.model, device=options.device, precision=options.precision, backbone=place
+        options.model,
+        device=options.device,
+        precision=options.precision,
+        backbone=place,
+        frame_step=options.frame_step,
     )
-
-
-def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[str | Path | None]) -> None:
-    """Finds out before any work whether each output can be written, and spares the inputs."""
-    taken = [Path(path).resolve() for path in inputs if path]
-    for output in filter(None, outputs):
-        if output.resolve() in taken:
-            raise ValueError(f"cannot write {output}: this command uses that file already")
-        if output.is_dir():
-            raise ValueError(f"cannot write {output}: it is a folder")
-        taken.append(output.resolve())
-        try:
-            if output.is_file():
-                os.close(os.open(output, os.O_WRONLY))
-            if output.is_file() or not output.exists():
-                with TemporaryFile(dir=output.resolve().parent, buffering=0) as probe:
-                    probe.write(b"\0")
-        except OSError as error:
-            raise ValueError(f"cannot write {output}: {error.strerror}") from error
 
 
 def run(main: Callable[[], int]) -> NoReturn:
     """Exits with `main`'s status, with 2 after an error, or with 130 after Ctrl-C or SIGTERM."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # `| head` ends a command quietly
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        sys.exit(main())
+        with claims:
+            status = main()
+            sys.stdout.flush()
+        sys.exit(status)
     except KeyboardInterrupt as error:
         _stop("interrupted", error, 130)
-    except (OSError, ValueError, MemoryError, ImportError) as error:
-        _stop(f"error: {error}", error, 2)
+    except BrokenPipeError:  # `| head` ends a command quietly
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        expected = isinstance(error, OSError | ValueError | ImportError) and str(error)
+        _stop(f"error: {error if expected else repr(error)}", error, 2)
 
 
 def _stop(message: str, error: BaseException, status: int) -> NoReturn:

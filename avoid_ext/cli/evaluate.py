@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING
 from ..report.text import printable
 from ..runtime.files import write_atomically
 from ..runtime.options import DEFAULT_ALPHA, METHODS
-from .command import DATA_HELP, FIT_FLAGS, Parser, check_outputs, fit, load
+from .command import DATA_HELP, FIT_FLAGS, Parser, fit, load
+from .outputs import check_outputs
 
 if TYPE_CHECKING:
     from ..data import Batch, Images, Preprocessing
@@ -94,7 +95,7 @@ def prepare_example(options: argparse.Namespace) -> "tuple[Detector, dict[str, B
 def prepare(
     options: argparse.Namespace, dataset: "InspectionSet | None"
 ) -> "tuple[Detector, dict[str, Batch]]":
-    from ..data import MIN_SIDE, Preprocessing, named_or_path
+    from ..data import MIN_SIDE, Input, Preprocessing, named_or_path
     from ..report.evaluation import NORMAL
 
     sources: dict[str, Images]
@@ -109,14 +110,24 @@ def prepare(
         detector = load(options)
     else:
         for name, source in sources.items():  # an unreadable test image must not cost a whole fit
-            names = read(name or options.id, source, Preprocessing(1, MIN_SIDE, MIN_SIDE)).names
+            names = read(
+                name or options.id,
+                Input(source, frame_step=options.frame_step),
+                Preprocessing(1, MIN_SIDE, MIN_SIDE, (0, 1), depths=()),
+            ).names
             if dataset and dataset.has_masks:
                 for image in names:
                     dataset.mask_files(image)
         detector = fit_with_seed(options, options.seed)
 
-    shape = detector.preprocessing
-    sets = {name: read(name or options.id, source, shape) for name, source in sources.items()}
+    # A grey model's benchmarks against colour sets are about their content, as in the paper.
+    shape = replace(
+        detector.preprocessing, keeps_colour=bool(dataset) and detector.preprocessing.keeps_colour
+    )
+    sets = {
+        name: read(name or options.id, Input(source, frame_step=options.frame_step), shape)
+        for name, source in sources.items()
+    }
     sets = {name: unseen_part(detector, name or options.id, sets[name]) for name in sets}
     return detector, sets if dataset or options.ood else sets | made_outliers(sets[NORMAL])
 
@@ -192,7 +203,9 @@ def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:
 def main() -> int:
     options = parse()
     inputs = [options.train, options.model, options.id, options.calibration, options.groups]
-    check_outputs([options.json, options.report], [*inputs, options.region, *options.ood])
+    check_outputs(
+        [options.json, options.report], [*inputs, options.dataset, options.region, *options.ood]
+    )
 
     from ..data.inspection import InspectionSet
 

@@ -14,7 +14,8 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
 from ..runtime.options import DEFAULT_METHOD, METHODS
-from .command import DATA_HELP, Parser, check_outputs, load
+from .command import DATA_HELP, Parser, load
+from .outputs import check_outputs, claim
 
 if TYPE_CHECKING:
     from ..data import Batch
@@ -28,7 +29,7 @@ def parse() -> argparse.Namespace:
     add = parser.add_argument
     add("model", metavar="FILE", help="a model that train has saved")
     add("data", metavar="DATA", help=DATA_HELP)
-    add("-o", "--output", type=Path, metavar="FILE.csv", help="default: stdout")
+    parser.add_csv_flags()
     add("--explain", action="store_true", help="add the columns reason and boxes")
     add("--masks", type=Path, metavar="FOLDER", help="write each image's mask here, as a PNG")
     add("--json", type=Path, metavar="FILE", help="write every answer and the totals here")
@@ -79,10 +80,13 @@ def write(
         from ..report.masks import MaskWriter
 
         outputs.append(MaskWriter(options.masks, options.data))
+        claim(options.masks / "masks")
     with ExitStack() as stack:
         if options.json:
             outputs.append(stack.enter_context(json_records(options.json, tally.totals)))
-        rows = stack.enter_context(csv_rows(options.output, COLUMNS + EXPLAINED * options.explain))
+        rows = stack.enter_context(
+            csv_rows(options.output, COLUMNS + EXPLAINED * options.explain, excel=options.excel)
+        )
         bar = stack.enter_context(progress_bar(hide=rows.on_screen))
         task = bar.add_task("Scoring", total=None)
         for batch, found in chain(first, scored):
@@ -95,7 +99,7 @@ def main() -> int:
     options = parse()
     check_outputs([options.output, options.report, options.json], [options.model, options.data])
 
-    from ..data import Shard, named_or_path, read_batches
+    from ..data import Input, Shard, named_or_path, read_batches
     from ..report.gallery import Gallery
     from ..report.tally import Tally
     from ..runtime.process_group import launched
@@ -106,7 +110,7 @@ def main() -> int:
         detect = partial(detector.detect, method=options.method, explain=explain)
         nothing = detect([], options.alpha, fdr=options.fdr, threshold=options.threshold)
         detect = partial(detect, threshold=nothing.threshold)
-        images = named_or_path(options.data, train=False)
+        images = Input(named_or_path(options.data, train=False), frame_step=options.frame_step)
         shard = Shard(processes.rank, processes.size)
         batches = read_batches(images, detector.preprocessing, strict=False, shard=shard)
         scored = processes.in_turn((batch, detect(batch)) for batch in batches)

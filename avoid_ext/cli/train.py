@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from ..report.text import printable
-from .command import DATA_HELP, Parser, check_outputs, fit
+from .command import DATA_HELP, Parser, fit
+from .outputs import check_outputs
 
 
 def main() -> int:

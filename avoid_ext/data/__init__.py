@@ -2,6 +2,7 @@
 
 from .batches import read_batches, read_images, read_whole
 from .named import named_or_path
+from .options import Input
 from .records import MAX_SIDE, MIN_SIDE, Batch, Images, Preprocessing
 from .shard import Shard
 from .training import TrainingImages, read_training
@@ -11,6 +12,7 @@ __all__ = [
     "MIN_SIDE",
     "Batch",
     "Images",
+    "Input",
     "Preprocessing",
     "Shard",
     "TrainingImages",

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 
 import numpy as np
 import torch
 
+from .items import in_rgb, is_pixels
 from .layout import as_nchw, find_layout
+from .loading import converted
 from .names import Numbered, join_names
-from .parts import Block, Failure, converted, unreadable
+from .options import Input
+from .parts import Block, Failure, Origin, unreadable
 from .pixels import as_tensor, convert
 from .randomness import with_own_random_state
 from .records import Array, Batch, Images, Preprocessing
@@ -38,22 +40,22 @@ def read_batches(
         batch_size = preprocessing.batch_length(BATCH_PIXELS) if preprocessing.areas else BATCH
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
-    if isinstance(images, np.ndarray | torch.Tensor):
-        values = _array_values(images, preprocessing)
+    if is_pixels((options := Input.of(images)).images):
+        values = in_rgb(_array_values(options.images, preprocessing), options)
         if values.dtype == np.uint8 and values.shape[1:] == _shape(preprocessing) and not shard:
             return _pass_through(values, batch_size)
         source = array_source(values)
     else:
         source = open_source(images)
     parts = shard.of(source.parts(), batch_size) if shard else source.parts()
-    results = converted(parts, partial(convert, preprocessing=preprocessing))
+    results = converted(parts, convert, preprocessing)
     batches = _gather(results, preprocessing, batch_size, strict)
     return with_own_random_state(batches) if source.runs_user_code else batches
 
 
 def read_images(images: Images, preprocessing: Preprocessing) -> torch.Tensor:
     """All the images at one size, as uint8 [N, C, H, W]; it may share the caller's memory."""
-    return read_whole(images, replace(preprocessing, areas=None)).pixels
+    return read_whole(images, replace(preprocessing, areas=None, keeps_colour=False)).pixels
 
 
 def read_whole(images: Images, preprocessing: Preprocessing) -> Batch:
@@ -66,6 +68,7 @@ def read_whole(images: Images, preprocessing: Preprocessing) -> Batch:
         join_names([batch.names for batch in batches]),
         {},
         [size for batch in batches for size in batch.sizes],
+        [origin for batch in batches for origin in batch.origins],
     )
 
 
@@ -101,6 +104,7 @@ def _gather(
     names: list[Sequence[str]] = []
     errors: dict[int, str] = {}
     sizes: list[Size] = []
+    origins: list[Origin | None] = []
     count = 0
     for result in results:
         if isinstance(result, Failure) and strict:
@@ -114,14 +118,15 @@ def _gather(
             else:  # copied now, since the source may reuse its memory for the next image
                 pieces.append(result.values[start:stop].copy(order="C"))
                 sizes += [result.size] * (stop - start)
+                origins += [result.origin] * (stop - start)
             names.append(run[start:stop])
             count += stop - start
             start = stop
             if count == batch_size:
-                yield Batch(_runs(pieces, preprocessing), join_names(names), errors, sizes)
-                pieces, names, errors, sizes, count = [], [], {}, [], 0
+                yield Batch(_runs(pieces, preprocessing), join_names(names), errors, sizes, origins)
+                pieces, names, errors, sizes, origins, count = [], [], {}, [], [], 0
     if count:
-        yield Batch(_runs(pieces, preprocessing), join_names(names), errors, sizes)
+        yield Batch(_runs(pieces, preprocessing), join_names(names), errors, sizes, origins)
 
 
 def _runs(pieces: list[Array], preprocessing: Preprocessing) -> list[torch.Tensor]:

@@ -10,17 +10,35 @@ from typing import Any
 
 import torch
 
+from .listing import is_pattern
 from .records import Images
 
+# Those that torchvision can download without further packages, and whose items are images.
+DATASETS = (
+    *("MNIST", "FashionMNIST", "KMNIST", "EMNIST", "QMNIST", "USPS", "Omniglot", "SEMEION"),
+    *(
+        "CIFAR10",
+        "CIFAR100",
+        "SVHN",
+        "STL10",
+        "DTD",
+        "GTSRB",
+        "EuroSAT",
+        "Caltech101",
+        "Caltech256",
+    ),
+    *("Flowers102", "Food101", "OxfordIIITPet", "FGVCAircraft", "Country211", "RenderedSST2"),
+    *("Imagenette", "Places365"),
+)
 _TEST_SPLITS = {"Imagenette": "val", "Places365": "val"}  # where there is no "test"
 
 
 def named_or_path(text: str, *, train: bool) -> Images:
-    """An existing path as it is; else NAME or NAME:SPLIT, downloaded to torch's cache folder.
+    """An existing path or a glob pattern as it is; else NAME or NAME:SPLIT, downloaded to torch's cache folder.
 
     Without a split, `train` chooses between the training and the test split.
     """
-    if os.path.exists(text):
+    if os.path.exists(text) or is_pattern(text):
         return text
     match = re.fullmatch(r"([A-Za-z][\w-]*)(?::([\w+-]+))?", text)
     if match is None:
@@ -44,10 +62,12 @@ def _find_dataset(name: str) -> Any:
 
     for candidate in datasets.__all__:
         if candidate.lower() == name.lower().replace("-", ""):
-            dataset = getattr(datasets, candidate)
-            if "download" in inspect.signature(dataset).parameters or candidate.endswith("MNIST"):
-                return dataset
-            raise ValueError(f"torchvision cannot download {candidate}; pass its folder instead")
+            if candidate in DATASETS:
+                return getattr(datasets, candidate)
+            raise ValueError(
+                f"cannot download {candidate} by its name; pass its folder instead, or one of "
+                + ", ".join(DATASETS)
+            )
     raise FileNotFoundError(f"no such file, folder or torchvision data set: {name}")
 
 

@@ -1,33 +1,46 @@
 """Every input is a stream of parts: arrays of images, files yet to decode, and failures."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from typing import NamedTuple, TypeAlias, TypeVar
-
-import torch
+import io
+from collections.abc import Hashable, Sequence
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from .records import Array
 from .views import Size
 
-LOOK_AHEAD = 4  # files in flight for each thread
-SMALL_FILE = 4096  # bytes; its time goes into Python, where threads only get in each other's way
 NAMED_FAILURES = 10  # in one error; the rest are counted
 
-Result = TypeVar("Result")
+
+class Origin(NamedTuple):
+    """What ties an image to others. It lasts for one fit, and is never written anywhere."""
+
+    clip: str | None = None  # the file that it is a frame of
+    patient: Hashable | None = None
 
 
 class Block(NamedTuple):
     names: Sequence[str]
     values: Array  # [n, 1 or 3, H, W]
     resized_from: Size | None = None
+    from_file: bool = False  # then signed and float values are measurements, and take the window
+    origin: Origin | None = None
 
     @property
     def size(self) -> Size:
         """The images' own."""
         return self.resized_from or self.values.shape[2:]
+
+    def rows(self, rows: slice) -> "Block":
+        return self._replace(names=self.names[rows], values=self.values[rows])
+
+
+class Encoded(NamedTuple):
+    """A file that holds one image: at the path `name`, unless `content` is given."""
+
+    name: str
+    content: bytes | None = None
+
+    def open(self) -> BinaryIO:
+        return open(self.name, "rb") if self.content is None else io.BytesIO(self.content)
 
 
 class Failure(NamedTuple):
@@ -45,7 +58,7 @@ class Failure(NamedTuple):
         return f"{'image ' * name.isdigit()}{name}: {self.reason}"
 
 
-Part: TypeAlias = Block | Failure | str  # a string is the path of an image file
+Part: TypeAlias = Block | Failure | Encoded
 
 
 def unreadable(failures: Sequence[Failure]) -> Exception:
@@ -61,67 +74,5 @@ def unreadable(failures: Sequence[Failure]) -> Exception:
     return error
 
 
-def load(part: Part) -> Block | Failure:
-    """Decode a file; other parts are returned as they are."""
-    if not isinstance(part, str):
-        return part
-    from .decoding import decode_file
-
-    try:
-        return Block([part], decode_file(part))
-    except Exception as error:  # damaged files make decoders raise almost anything
-        return Failure(part, error.with_traceback(None))  # whose frames would hold the pixels
-
-
-def converted(parts: Iterable[Part], change: Callable[[Array], Array]) -> Iterator[Block | Failure]:
-    """Load the parts and apply `change` to their pixels, in order."""
-    for results in map_parts(lambda part: _change(load(part), change), parts):
-        yield from results
-
-
-def _change(part: Block | Failure, change: Callable[[Array], Array]) -> list[Block | Failure]:
-    if isinstance(part, Failure):
-        return [part]
-    names, values, _ = part
-    try:
-        return [Block(names, change(values), part.size)]
-    except ValueError as error:
-        if len(names) == 1:
-            return [Failure(names[0], error.with_traceback(None))]
-    # Find the images at fault, so that their neighbours are still read.
-    singles = (Block(names[at : at + 1], values[at : at + 1]) for at in range(len(names)))
-    return [result for single in singles for result in _change(single, change)]
-
-
-def _is_large(path: str) -> bool:
-    return os.path.isfile(path) and os.path.getsize(path) > SMALL_FILE
-
-
-def map_parts(work: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
-    """`map`, with files on a thread pool that starts at the second, unless they are tiny."""
-    threads = torch.get_num_threads()
-    pending: deque[Future[Result]] = deque()
-    pool = None
-    after_file = False
-    with ExitStack() as stack:
-        for part in parts:
-            if (
-                isinstance(part, str)
-                and after_file
-                and threads > 1
-                and (pending or _is_large(part))
-            ):
-                if pool is None:
-                    pool = ThreadPoolExecutor(threads, thread_name_prefix="image-reader")
-                    stack.callback(pool.shutdown, cancel_futures=True)
-                pending.append(pool.submit(work, part))
-                if len(pending) >= LOOK_AHEAD * threads:
-                    yield pending.popleft().result()
-                continue
-            # A block is never queued, since its source may reuse the memory for the next one.
-            while pending:
-                yield pending.popleft().result()
-            yield work(part)
-            after_file = isinstance(part, str)
-        while pending:
-            yield pending.popleft().result()
+def names_of(part: Part) -> Sequence[str]:
+    return part.names if isinstance(part, Block) else [part.name]

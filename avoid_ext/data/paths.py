@@ -1,82 +1,70 @@
-"""Files and folders as parts: what is read, what is reported, and what is passed over."""
+"""Files, folders, archives and lists as parts."""
 
-import codecs
 import os
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterable, Iterator
 
-from .array_files import array_file_blocks, is_array_file
-from .parts import Failure, Part
-
-# Never passed over, whatever they hold. Some cannot be decoded, and are then reported.
-_IMAGE_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jfif", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".tga", ".heic", ".heif", ".svg", ".eps", ".xpm"),
-)
-# Binary files that commonly lie beside images. Other binary files are tried as images.
-_OTHER_SUFFIXES = (
-    *(".ds_store", ".db", ".sqlite", ".lnk", ".pyc", ".cache", ".swp"),
-    *(".pdf", ".doc", ".docx", ".xls", ".xlsx", ".ods", ".odt", ".ppt", ".pptx", ".parquet"),
-    *(".zip", ".tar", ".tar.gz", ".tgz", ".7z", ".rar"),
-    *(".safetensors", ".checkpoint", ".ckpt", ".pt", ".pth", ".pkl", ".onnx"),
-)
-_TEXT_BYTES = bytes([*b"\t\n\f\r\x1a\x1b", *range(32, 256)])
+from .listing import LIST_SUFFIXES, is_passed_over, is_pattern, listed, matching, walk
+from .parts import Encoded, Failure, Part
+from .readers import stacks
+from .readers.array_files import array_file_blocks, is_table
+from .readers.signatures import family_of
 
 
-def file_kind(path: str) -> Literal["image", "array", "text"]:
-    """Go by the suffix if it is an image's, and otherwise by the first bytes."""
-    if path.lower().endswith(_IMAGE_SUFFIXES):
-        return "image"
-    with open(path, "rb") as file:
-        head = file.read(1024)
-    if is_array_file(path, head):
-        return "array"
-    utf16 = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return "text" if utf16 or not head.translate(None, _TEXT_BYTES) else "image"
-
-
-def path_parts(path: str) -> Iterator[Part]:
+def path_parts(path: str, frame_step: int = 1) -> Iterator[Part]:
     """The parts of a path that the caller named: nothing about it is passed over."""
-    if not os.path.isdir(path):
-        yield from _file_parts(path, skip_text=False)
-        return
     empty = True
-    for part in _folder_parts(path, frozenset()):
-        empty = False
-        yield part
-    if empty:
-        raise ValueError(f"no images in the folder {path}")
+    for file in files_of(path):
+        if isinstance(file, Failure):
+            parts: Iterable[Part] = [file]
+        else:
+            parts = file_parts(Encoded(file[0]), frame_step, named=file[1])
+        for part in parts:
+            empty = False
+            yield part
+    if empty and (os.path.isdir(path) or not path.lower().endswith((".npy", ".npz"))):
+        raise ValueError(f"no images in {'the folder ' * os.path.isdir(path)}{path}")
 
 
-def _file_parts(path: str, *, skip_text: bool) -> Iterator[Part]:
+def files_of(path: str, *, in_list: bool = False) -> Iterator[tuple[str, bool] | Failure]:
+    """Each file's path, and whether it was named, as opposed to found in a folder."""
+    if os.path.isdir(path):
+        yield from (x if isinstance(x, Failure) else (x, False) for x in walk(path))
+    elif is_pattern(path) and not in_list:
+        for match in matching(path):
+            yield from files_of(match, in_list=True)
+    elif path.lower().endswith(LIST_SUFFIXES) and not in_list:
+        try:
+            lines = listed(path)
+        except (OSError, ValueError) as error:
+            yield Failure(path, error)
+            return
+        for line in lines:
+            yield from files_of(line, in_list=True)
+    else:
+        yield path, True
+
+
+def file_parts(file: Encoded, frame_step: int, *, named: bool = True) -> Iterator[Part]:
+    """A file of one image is left for a thread to decode."""
     try:
-        kind = file_kind(path)
-        if kind == "array":
-            yield from array_file_blocks(path, is_item=True)
-        elif kind == "image" or not skip_text:
-            yield path
-    except (OSError, ValueError) as error:
-        cause = error.__cause__  # without the file's name, which the failure has already
-        yield Failure(path, cause if isinstance(cause, Exception) else error)
+        with file.open() as stream:
+            family = family_of(file.name, stream)
+        if family in ("array", "archive") and file.content is not None:
+            raise ValueError(f"an {family} is read only as a file of its own, by its path")
+        if family == "array":
+            if named or not is_table(file.name):
+                yield from array_file_blocks(file.name, is_item=True)
+        elif family == "archive":
+            from .readers.archives import members
 
-
-def _folder_parts(folder: str, ancestors: frozenset[str]) -> Iterator[Part]:
-    """Depth first and sorted by name, as `sorted(Path.rglob("*"))`, following links."""
-    real = os.path.realpath(folder)
-    if real in ancestors:
-        return
-    try:
-        names = os.listdir(folder)
-    except OSError as error:
-        yield Failure(folder, error)
-        return
-    names.sort()
-    for name in names:
-        path = os.path.join(folder, name)
-        if os.path.isdir(path):
-            if not name.startswith("."):
-                yield from _folder_parts(path, ancestors | {real})
-        elif name.startswith("._") or name.lower().endswith(_OTHER_SUFFIXES):
-            continue
-        elif os.path.isfile(path) or not os.path.exists(path):  # a dead link, but not a pipe
-            yield from _file_parts(path, skip_text=True)
+            for member in members(file.name, lambda x: not is_passed_over(x)) if named else ():
+                yield from (
+                    [member] if isinstance(member, Failure) else file_parts(member, frame_step)
+                )
+        elif family in stacks.FAMILIES and stacks.is_stack(file, family):
+            yield from stacks.frames_of(file, family, frame_step, stack=True)
+        else:
+            yield file
+    except Exception as error:  # damaged files make decoders raise almost anything
+        repeats = file.name in str(error) and isinstance(error.__cause__, Exception)
+        yield Failure(file.name, error.__cause__ if repeats else error)  # type: ignore[arg-type]

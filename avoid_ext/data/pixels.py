@@ -1,24 +1,31 @@
 """The one conversion behind every container: to 8 bits, then the size, then the channels."""
 
-from functools import lru_cache
+from functools import reduce
 
 import numpy as np
 import torch
 
-from .records import FULL_RANGE, Array, Preprocessing
+from .depth import to_bytes
+from .parts import Block
+from .records import Array, Preprocessing
+from .views import luma
 
 
-def convert(values: Array, preprocessing: Preprocessing) -> Array:
-    """[N, 1 or 3, h, w] of any supported type -> uint8 [N, C, H, W]; the input if it is so."""
-    return with_channels(shrink(values, preprocessing), preprocessing.channels)
+def convert(block: Block, preprocessing: Preprocessing) -> Array:
+    """The block's images as uint8 [N, C, H, W]; its own array if that is so already."""
+    pixels = shrink(block, preprocessing)
+    if preprocessing.keeps_colour and pixels.shape[1] == 3 and colour_range(pixels) > 1:
+        return pixels
+    return with_channels(pixels, preprocessing.channels)
 
 
-def shrink(values: Array, preprocessing: Preprocessing) -> Array:
+def shrink(block: Block, preprocessing: Preprocessing) -> Array:
     """`convert`, but keeping the images' own channels."""
-    pixels = _to_bytes(values, preprocessing.window)
-    size = preprocessing.size_for(pixels.shape[2:])
+    pixels, size = to_bytes(block, preprocessing), preprocessing.size_for(block.size)
     if pixels.shape[2:] == size:
         return pixels
+    if pixels.shape[2:] == block.size and (side := preprocessing.reduction_for(block.size)) > 1:
+        pixels = _reduced(pixels, side)
     # Channels-last uint8 is torch's vectorised path. It works in integers, channel by channel,
     # so the result does not depend on the batch, and grey saved as RGB stays grey.
     resized: torch.Tensor = torch.nn.functional.interpolate(
@@ -46,13 +53,12 @@ def _place(view: Array) -> tuple[object, ...]:
 
 
 def with_channels(pixels: Array, channels: int) -> Array:
-    """Repeat grey, or take ITU-R 601 luma with the integer weights of Pillow's `convert("L")`."""
+    """Repeat grey, or take the luma of colour."""
     if pixels.shape[1] == channels:
         return pixels
     if channels == 3:
         return pixels.repeat(3, axis=1)
-    red, green, blue = (pixels[:, index, None].astype(np.uint32) for index in range(3))
-    return np.asarray((19595 * red + 38470 * green + 7471 * blue + 32768) >> 16, np.uint8)
+    return luma(as_tensor(pixels)).numpy()
 
 
 def as_tensor(pixels: Array) -> torch.Tensor:
@@ -63,59 +69,15 @@ def as_tensor(pixels: Array) -> torch.Tensor:
     return torch.from_numpy(pixels if shareable else pixels.copy(order="C"))
 
 
-def is_grey(values: Array) -> Array:
-    """[N, 1 or 3, H, W] -> bool [N]: whether all channels are equal."""
-    return np.asarray((values[:, 1:] == values[:, :1]).all(axis=(1, 2, 3)))
+def colour_range(values: Array) -> int:
+    """The most that any pixel's colours differ."""
+    channels = values.swapaxes(0, 1)
+    return int((reduce(np.maximum, channels) - reduce(np.minimum, channels)).max(initial=0))
 
 
-def is_16_bit(values: Array) -> bool:
-    return values.dtype.kind == "u" and values.dtype.itemsize == 2  # of either byte order
+def _reduced(pixels: Array, side: int) -> Array:
+    """The mean of each block, as a JPEG decoder gives it at a reduced size."""
+    from PIL import Image
 
-
-def _to_bytes(values: Array, window: tuple[int, int] | None) -> Array:
-    if values.dtype == np.uint8:
-        return values
-    if is_16_bit(values):
-        pixels: Array = (values >> 8).astype(np.uint8)  # as Pillow decodes 16-bit colour
-        if window not in (None, FULL_RANGE):
-            grey = is_grey(values)
-            pixels[grey] = _window_table(window)[values[grey]]
-        return pixels
-    if values.dtype.kind == "b":
-        return np.where(values, np.uint8(255), np.uint8(0))
-    if values.dtype.kind == "f":
-        return _floats_to_bytes(values)
-    if values.dtype.kind not in "iu":
-        raise ValueError(f"pixels must be integers, floats or booleans, got {values.dtype}")
-    low, high = values.min(), values.max()
-    if low < 0 or high > 255:
-        raise ValueError(
-            f"{values.dtype.name} pixels span {low} to {high}, outside 0 to 255; "
-            "16-bit images must be uint16"
-        )
-    return values.astype(np.uint8)
-
-
-def _floats_to_bytes(values: Array) -> Array:
-    low, high = float(values.min()), float(values.max())
-    if not np.isfinite([low, high]).all():
-        raise ValueError("pixels contain NaN or infinity")
-    # Half a grey level of slack lets through the rounding errors of earlier arithmetic.
-    if low * 255 < -0.5 or high * 255 >= 255.49:
-        advice = (
-            "they look normalised, so leave out the normalisation"
-            if low < 0
-            else "scale them, or pass values of 0 to 255 as uint8"
-        )
-        raise ValueError(f"float pixels span {low:.4g} to {high:.4g}, outside [0, 1]: {advice}")
-    levels = np.multiply(values, 255, dtype=np.float32)
-    pixels: Array = np.rint(levels, out=levels).astype(np.uint8)
-    return pixels
-
-
-@lru_cache(maxsize=8)
-def _window_table(window: tuple[int, int]) -> Array:
-    """The byte for each 16-bit value: 256 equal bins across the window, saturating outside."""
-    low, high = window
-    offsets = np.arange(65536).clip(low, high) - low
-    return np.asarray(offsets * 256 // (high - low + 1), np.uint8)
+    images = (Image.fromarray(x.transpose(1, 2, 0).squeeze()).reduce(side) for x in pixels)
+    return np.stack([np.atleast_3d(np.asarray(image)) for image in images]).transpose(0, 3, 1, 2)

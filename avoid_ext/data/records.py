@@ -1,9 +1,10 @@
 """What the reader takes and hands out."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
 
 import torch
 from numpy.typing import NDArray
@@ -14,16 +15,29 @@ from .views import Size
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+    from .options import Input
+
 MIN_SIDE = 8
 MAX_SIDE = 256  # for the VAE
 MAX_DETAIL = 1024  # for a backbone
 MAX_PIXELS = 175_000_000  # just under the 179 million at which Pillow itself refuses
+MAX_JPEG_PIXELS = 256_000_000  # a phone's 200 megapixels, which decode at a reduced size
+MAX_LONG_SIDE = 1 << 20  # resizing takes memory for each pixel along a side
+REDUCED_MARGIN = 2.5
 MOST_ASPECT = 256  # a thinner strip is read wider than it is
-FULL_RANGE = (0, 65535)
 
 Array: TypeAlias = NDArray[Any]
 Images: TypeAlias = Union[
-    str, os.PathLike[str], "Image", Array, torch.Tensor, Dataset[Any], Iterable[Any]
+    str,
+    os.PathLike[str],
+    bytes,
+    IO[bytes],
+    "Image",
+    "Input",
+    Array,
+    torch.Tensor,
+    Dataset[Any],
+    Iterable[Any],
 ]
 
 
@@ -39,16 +53,25 @@ class Preprocessing:
     """All that is needed to turn any image into a model's input.
 
     Attributes:
-        window: the 16-bit grey values that become 0 and 255; None is the full range.
+        window: the values that become 0 and 255 in an image of more than 8 bits; None if no
+            training image had more.
         areas: if given, each image keeps its aspect ratio, and is scaled to hold between these
             numbers of pixels. `height` and `width` are then those of a typical training image.
+        depths: which of "8-bit" and "deep" the training images were. None, as in a model of release
+            0.1, takes only grey images through the window.
+        keeps_colour: for a grey model, images that have colour are read with it.
+        reduces: images far larger than needed are first averaged over blocks of 2, 4 or 8 pixels,
+            which a JPEG decoder can do at no cost.
     """
 
     channels: int
     height: int
     width: int
-    window: tuple[int, int] | None = None
+    window: tuple[float, float] | None = None
     areas: tuple[int, int] | None = None
+    depths: tuple[str, ...] | None = None
+    keeps_colour: bool = False
+    reduces: bool = False
 
     def __post_init__(self) -> None:
         if self.channels not in (1, 3):
@@ -60,13 +83,21 @@ class Preprocessing:
             raise ValueError(f"areas must be (least, most) up to {MAX_PIXELS}, got {self.areas}")
         if self.window is not None:
             window = tuple(self.window)  # JSON gives a list
-            if len(window) != 2 or not FULL_RANGE[0] <= window[0] < window[1] <= FULL_RANGE[1]:
-                raise ValueError(f"window must be (low, high) within {FULL_RANGE}, got {window}")
+            if len(window) != 2 or not -math.inf < window[0] < window[1] < math.inf:
+                raise ValueError(f"window must be (low, high), got {window}")
             object.__setattr__(self, "window", window)
 
     def size_for(self, size: Size) -> Size:
         """The size at which an image of that size is read."""
         return (self.height, self.width) if self.areas is None else within(size, self.areas)
+
+    def reduction_for(self, size: Size) -> int:
+        """The side of those blocks. They fit the image exactly, and leave more than is needed."""
+        needed = REDUCED_MARGIN * max(self.size_for(size))
+        fits = (
+            x for x in (8, 4, 2) if not (size[0] % x or size[1] % x) and max(size) >= x * needed
+        )
+        return next(fits, 1) if self.reduces else 1
 
     def batch_length(self, pixels: int) -> int:
         """How many images surely hold no more than that many pixels; at least one."""
@@ -90,12 +121,13 @@ class Batch:
     names: Sequence[str]  # every item, readable or not
     errors: Mapping[int, str]  # position in names -> why it could not be read
     sizes: Sequence[Size]  # each readable image's own height and width
+    origins: Sequence[Any] = ()  # each one's `Origin` or None; may be empty if none has any
 
     @property
     def pixels(self) -> torch.Tensor:
         """uint8 [n, C, H, W], contiguous and on the CPU."""
         if len(self.runs) > 1:
-            raise ValueError("these images kept their aspect ratios; use `runs`, or read_images")
+            raise ValueError("these images differ in shape or channels; use `runs`, or read_images")
         return self.runs[0]
 
     @property

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .items import is_pil_image
+from .parts import Encoded
 from .views import Size
 
 MOST_PIXELS = 1 << 22  # of the mask that a model keeps
@@ -16,10 +17,10 @@ MOST_PIXELS = 1 << 22  # of the mask that a model keeps
 
 def read_mask(mask: Any) -> Tensor:
     """An image file, a PIL image or an array -> bool [H, W], true where it is white or true."""
-    from .decoding import decode_file, decode_image
+    from .readers.stills import decode, decode_image
 
     if isinstance(mask, str | os.PathLike):
-        values = decode_file(os.fsdecode(mask))[0].max(0)
+        values = decode(Encoded(os.fsdecode(mask))).values[0].max(0)
     elif is_pil_image(mask):
         values = decode_image(mask)[0].max(0)
     else:

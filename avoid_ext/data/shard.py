@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 
-from .parts import Block, Failure, Part
+from .parts import Block, Part, names_of
 
 
 class Shard:
@@ -20,11 +20,7 @@ class Shard:
     def of(self, parts: Iterable[Part], batch_size: int) -> Iterator[Part]:
         position = 0
         for part in parts:
-            names = (
-                part.names
-                if isinstance(part, Block)
-                else [part.name if isinstance(part, Failure) else part]
-            )
+            names = names_of(part)
             self._listing.update(ascii([len(names), *names[:1]]).encode())
             for batch in range(
                 position // batch_size, (position + len(names) - 1) // batch_size + 1
@@ -32,5 +28,5 @@ class Shard:
                 if batch % self.shards == self.own:
                     first = batch * batch_size - position
                     cut = slice(max(first, 0), first + batch_size)
-                    yield Block(names[cut], part.values[cut]) if isinstance(part, Block) else part
+                    yield part.rows(cut) if isinstance(part, Block) else part
             position += len(names)

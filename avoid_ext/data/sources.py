@@ -6,15 +6,26 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from .array_files import array_file_blocks, map_npy
-from .items import dataset_items, is_pil_image, item_parts, loader_items, slabs
+from .items import (
+    dataset_items,
+    in_rgb,
+    is_encoded,
+    is_pil_image,
+    is_pixels,
+    item_parts,
+    loader_items,
+    slabs,
+)
 from .layout import as_nchw, find_layout
+from .listing import is_pattern
 from .names import Numbered
+from .options import Input
 from .parts import Block, Part
-from .paths import file_kind, path_parts
+from .paths import path_parts
+from .readers.array_files import array_file_blocks, map_npy
+from .readers.signatures import family_of
 from .records import Array, Images
 
 
@@ -25,25 +36,31 @@ class Source(NamedTuple):
     runs_user_code: bool = False  # which may draw random numbers
 
 
-def open_source(images: Images) -> Source:
+def open_source(given: Images | Input) -> Source:
+    options = Input.of(given)
+    images: Any = options.images
     if isinstance(images, str | os.PathLike):
-        return _open_path(os.fsdecode(images))
-    if isinstance(images, np.ndarray | torch.Tensor):
-        return array_source(as_nchw(images, find_layout(tuple(images.shape))))
-    if is_pil_image(images):
-        return Source(partial(item_parts, [images]))
+        return _open_path(os.fsdecode(images), options.frame_step)
+    if is_pixels(images):
+        return array_source(in_rgb(as_nchw(images, find_layout(tuple(images.shape))), options))
+    items = partial(item_parts, options=options)
+    if is_pil_image(images) or is_encoded(images) or isinstance(images, Mapping):
+        return Source(partial(items, [images]), once=hasattr(images, "read"))
+    if isinstance(images, np.ndarray):
+        return Source(partial(items, images.ravel()))
     if isinstance(images, list | tuple):
-        return Source(partial(item_parts, images))
+        return Source(partial(items, images), once=any(hasattr(x, "read") for x in images))
+    labelled = partial(items, labelled=True)
     if isinstance(images, DataLoader):
-        return Source(partial(item_parts, loader_items(images)), once=True, runs_user_code=True)
-    if not isinstance(images, bytes | bytearray | Mapping | set | frozenset):
-        if _is_indexed(images):
-            return Source(lambda: item_parts(dataset_items(images)), runs_user_code=True)
-        if isinstance(images, Iterable):
-            return Source(partial(item_parts, images), once=True, runs_user_code=True)
+        return Source(partial(labelled, loader_items(images)), once=True, runs_user_code=True)
+    if _is_indexed(images):
+        return Source(lambda: labelled(dataset_items(images)), runs_user_code=True)
+    if isinstance(images, Iterable) and not isinstance(images, set | frozenset):
+        parts = partial(items, images, labelled=isinstance(images, Dataset))
+        return Source(parts, once=True, runs_user_code=True)
     raise TypeError(
         f"cannot read images from type {type(images).__name__}; expected a path, a PIL image, "
-        "an array, a tensor, a list of these, a Dataset with a length, or a DataLoader"
+        "an array, a tensor, an encoded file, a list of these, a Dataset or a DataLoader"
     )
 
 
@@ -61,9 +78,11 @@ def _is_indexed(images: Any) -> bool:
     return hasattr(images, "__getitem__") and not isinstance(images, Iterable)
 
 
-def _open_path(path: str) -> Source:
-    if not os.path.exists(path):
+def _open_path(path: str, frame_step: int) -> Source:
+    if not os.path.exists(path) and not is_pattern(path):
         raise FileNotFoundError(f"no such file or folder: {path}")
-    if os.path.isfile(path) and file_kind(path) == "array":
-        return Source(partial(array_file_blocks, path), whole=partial(map_npy, path))
-    return Source(partial(path_parts, path))
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if family_of(path, file) == "array":
+                return Source(partial(array_file_blocks, path), whole=partial(map_npy, path))
+    return Source(partial(path_parts, path, frame_step))

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..runtime.devices import to_device
-from .batches import read_batches, read_whole
+from .batches import read_batches
 from .names import join_names
-from .pixels import as_tensor, with_channels
+from .parts import Origin
+from .pixels import as_tensor, colour_range, with_channels
 from .records import Images, Preprocessing
 from .tensor_list import TensorList
 from .views import Size, view
@@ -48,23 +49,24 @@ class Subset:
         pixels = np.empty((len(views), channels, *size), np.uint8)
         images, filled = cls(pixels, np.arange(len(views)), device, views), 0
         for batch in images.view_batches():
-            pixels[filled : filled + len(batch)] = view(batch, size).cpu()
+            pixels[filled : filled + len(batch)] = with_channels(
+                view(batch, size).cpu().numpy(), channels
+            )
             filled += len(batch)
         return images
 
     @classmethod
     def read(
         cls, images: Images, preprocessing: Preprocessing, size: Size, device: torch.device
-    ) -> tuple["Subset", Sequence[str]]:
-        """Images for a model whose thumbnails have `size`, and their names."""
-        if not preprocessing.areas and (preprocessing.height, preprocessing.width) == size:
-            whole = read_whole(images, preprocessing)
-            return cls.of(whole.pixels, device), whole.names
-        views, names = TensorList(), []
+    ) -> tuple["Subset", Sequence[str], list[Origin | None]]:
+        """Images for a model whose thumbnails have `size`, with their names and origins."""
+        views, names, origins = TensorList(), [], list[Origin | None]()
         for batch in read_batches(images, preprocessing):
             views.extend(batch.images)
             names.append(batch.names)
-        return cls.of_views(views, preprocessing.channels, size, device), join_names(names)
+            origins += batch.origins
+        subset = cls.of_views(views, preprocessing.channels, size, device)
+        return subset, join_names(names), origins
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -91,10 +93,12 @@ class Subset:
             yield self.select(slice(first, first + step)).load()
 
     def each_view(self) -> Iterator[Tensor]:
-        """The images as they were read, uint8 [C, H, W] on the CPU."""
+        """The images as they were read, uint8 [C, H, W] on the CPU. Any colour is kept."""
         for index in self.indices.tolist():
             image = self.pixels[index] if self.views is None else self.views[index].numpy()
-            yield as_tensor(with_channels(image[None], self.pixels.shape[1])[0])
+            if len(image) != self.pixels.shape[1] and colour_range(image[None]) <= 1:
+                image = with_channels(image[None], self.pixels.shape[1])[0]
+            yield as_tensor(image)
 
     def view_batches(self) -> Iterator[Tensor]:
         """The same on the device, a few images of one size at a time."""

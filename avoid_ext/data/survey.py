@@ -1,6 +1,5 @@
-"""A first look at a training set: how many images, of what shape, over what 16-bit range."""
+"""A first look at a training set: how many images, of what shape, over what range of values."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,18 +7,30 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .parts import Failure, Part, load, map_parts
-from .pixels import is_16_bit, is_grey
-from .records import FULL_RANGE, MAX_DETAIL, MAX_PIXELS, MIN_SIDE, Array, Preprocessing, within
+from .depth import DEEP, EIGHT_BIT, is_deep
+from .loading import load, map_parts
+from .parts import Block, Encoded, Failure, Part
+from .records import MAX_DETAIL, MAX_PIXELS, MIN_SIDE, Array, Preprocessing, within
+from .views import Size
+from .window import Levels
 
 DEFAULT_LONG_SIDE = 64
-HEADROOM = 1 / 8  # of the training range, on each side
+MOST_DECODED = 1 << 29  # bytes
 
 
 @dataclass
 class Survey:
+    """`decoded` keeps files that had to be decoded for their values, so that none is twice."""
+
     shapes: Counter[tuple[int, int]] = field(default_factory=Counter)  # of the readable images
-    extremes: tuple[int, ...] = ()  # lowest and highest 16-bit grey value, if there is any
+    levels: Levels = field(default_factory=Levels)  # of those with more than 8 bits
+    depths: set[str] = field(default_factory=set)
+    decoded: dict[Encoded, Block] = field(default_factory=dict)
+
+    def reading(self, size: Size, areas: tuple[int, int] | None = None) -> Preprocessing:
+        """For one channel, until the images show that they have more."""
+        depths, reduces = tuple(sorted(self.depths)), areas is not None
+        return Preprocessing(1, *size, self.levels.window(), areas, depths, reduces=reduces)
 
     def default_size(self) -> tuple[int, int]:
         """The median height and width, scaled down to the default long side if larger."""
@@ -42,44 +53,37 @@ class Survey:
         areas = [min(height * width, most) for height, width in self.shapes]
         span = (1, most) if most == MAX_PIXELS else (min(areas), max(areas))
         height, width = self._median().round().astype(int).tolist()
-        return Preprocessing(1, *within((height, width), span), self.window(), span)
+        return self.reading(within((height, width), span), span)
 
     def _median(self) -> Array:
         shapes = self.shapes or {(MIN_SIDE, MIN_SIDE): 1}
         median: Array = np.median(np.repeat(list(shapes), list(shapes.values()), axis=0), axis=0)
         return median
 
-    def window(self) -> tuple[int, int] | None:
-        """The range seen plus headroom, and at least 256 values, so that no level is skipped."""
-        if not self.extremes:
-            return None
-        low, high = self.extremes
-        margin = math.ceil(max((high - low) * HEADROOM, (255 - (high - low)) / 2))
-        low, high = max(low - margin, FULL_RANGE[0]), min(high + margin, FULL_RANGE[1])
-        return min(low, FULL_RANGE[1] - 255), max(high, FULL_RANGE[0] + 255)
-
 
 def survey(parts: Iterable[Part]) -> Survey:
     """Unreadable images are left for the reading proper, which names them all together."""
-    total = Survey()
-    for one in map_parts(_survey_part, parts):
-        total.shapes.update(one.shapes)
-        if extremes := total.extremes + one.extremes:
-            total.extremes = (min(extremes), max(extremes))
-    return total
+    found, room = Survey(), MOST_DECODED
+    for part, seen in map_parts(lambda part: (part, _size_or_pixels(part)), parts):
+        if isinstance(seen, Failure):
+            continue
+        block = seen if isinstance(seen, Block) else None
+        found.shapes[seen.size if isinstance(seen, Block) else seen] += (
+            len(block.names) if block else 1
+        )
+        found.depths.add(DEEP if block and is_deep(block) else EIGHT_BIT)
+        if block and is_deep(block):
+            found.levels.add(block.values)
+        if block and isinstance(part, Encoded) and (room := room - block.values.nbytes) > 0:
+            found.decoded[part] = block
+    return found
 
 
-def _survey_part(part: Part) -> Survey:
-    if isinstance(part, str):
-        from .decoding import peek_file
+def _size_or_pixels(part: Part) -> Size | Block | Failure:
+    if isinstance(part, Encoded):
+        from .readers.stills import size_if_8_bit
 
         with suppress(Exception):  # `load` turns the same error into a failure
-            if shape := peek_file(part):
-                return Survey(Counter([shape]))
-    block = load(part)
-    if isinstance(block, Failure):
-        return Survey()
-    result = Survey(Counter({block.size: len(block.values)}))
-    if is_16_bit(block.values) and (grey := block.values[is_grey(block.values)]).size:
-        result.extremes = (int(grey.min()), int(grey.max()))
-    return result
+            if size := size_if_8_bit(part):
+                return size
+    return load(part)

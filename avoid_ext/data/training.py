@@ -3,17 +3,18 @@
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import partial, reduce
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .depth import is_deep, is_grey
 from .items import slabs
+from .loading import converted
 from .names import join_names
-from .parts import Block, Failure, Part, converted, unreadable
-from .pixels import as_tensor, is_16_bit, is_grey, shrink, with_channels
+from .parts import Block, Encoded, Failure, Origin, Part, names_of, unreadable
+from .pixels import as_tensor, colour_range, shrink, with_channels
 from .randomness import kept_random_state
 from .records import MAX_SIDE, Array, Images, Preprocessing, check_size
 from .sources import open_source
@@ -32,7 +33,7 @@ class TrainingImages:
     """A training set, or a sample of it.
 
     Attributes:
-        sizes: each image's own.
+        sizes, origins: each image's own; the origins may be left out if none has any.
         total: how many images there were.
         sampled: the positions among those of the images that were read; None for all.
     """
@@ -40,6 +41,7 @@ class TrainingImages:
     images: Subset
     names: Sequence[str]
     sizes: Sequence[Size]
+    origins: Sequence[Origin | None]
     preprocessing: Preprocessing
     total: int
     sampled: NDArray[np.intp] | None = None
@@ -52,6 +54,18 @@ class TrainingImages:
     @property
     def size(self) -> Size:
         return self.pixels.shape[2:]
+
+
+@dataclass
+class _Seen:
+    sizes: list[Size] = field(default_factory=list)
+    origins: list[Origin | None] = field(default_factory=list)
+
+    def noting(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            self.sizes += [block.size] * len(block.names)
+            self.origins += [block.origin] * len(block.names)
+            yield block
 
 
 @dataclass(frozen=True)
@@ -71,18 +85,22 @@ class TrainingSource:
 
         They are grey if no image has colour, unless `channels` says.
         """
-        preprocessing = Preprocessing(1, *size, larger.window if larger else self.survey.window())
+        preprocessing = replace(
+            larger or self.survey.reading(size), height=size[0], width=size[1], areas=None
+        )
         if larger and larger != preprocessing:
             return self._read_views(size, larger, channels)
         whole, total = self.whole, self.survey.shapes.total()
-        sizes = [size] * total
+        seen = _Seen([size] * total)
         if whole is None or not _needs_no_conversion(whole, preprocessing):
-            blocks = _blocks(self.parts(), preprocessing, self.failures)
-            whole, sizes = _collect(blocks, preprocessing, total)
+            blocks = (seen := _Seen()).noting(_blocks(self.parts(), preprocessing, self.failures))
+            whole = _collect(blocks, preprocessing, total)
         pixels = _grey_if_colourless(whole)
         pixels = with_channels(pixels, channels or pixels.shape[1])
         preprocessing = replace(preprocessing, channels=pixels.shape[1])
-        return TrainingImages(Subset.of(pixels), whole.names, sizes, preprocessing, total)
+        return TrainingImages(
+            Subset.of(pixels), whole.names, seen.sizes, seen.origins, preprocessing, total
+        )
 
     def _read_views(
         self, size: Size, preprocessing: Preprocessing, channels: int | None
@@ -92,17 +110,18 @@ class TrainingSource:
         if total > room and self.may_sample:
             sampled = np.sort(np.random.default_rng(0).choice(total, room, replace=False))
             parts = _only(parts, set(sampled.tolist()))
-        views, names, sizes, colourful = TensorList(), [], list[Size](), False
-        for block in _blocks(parts, preprocessing, self.failures):
+        views, names, seen, colourful = TensorList(), [], _Seen(), False
+        for block in seen.noting(_blocks(parts, preprocessing, self.failures)):
             grey = is_grey(block.values).all()
-            colourful = colourful or (not grey and _colour_range(block.values) > 1)
+            colourful = colourful or (not grey and colour_range(block.values) > 1)
             views.extend(as_tensor(block.values[:, :1] if grey else block.values))
             names.append(block.names)
-            sizes += [block.size] * len(block.names)
         channels = channels or (3 if colourful else 1)
         images = Subset.of_views(views, channels, size, torch.device("cpu"))
         preprocessing = replace(preprocessing, channels=channels)
-        return TrainingImages(images, join_names(names), sizes, preprocessing, total, sampled)
+        return TrainingImages(
+            images, join_names(names), seen.sizes, seen.origins, preprocessing, total, sampled
+        )
 
 
 @contextmanager
@@ -116,7 +135,12 @@ def open_training(images: Images, early: Preprocessing | None = None) -> Iterato
         if source.once:
             parts = stack.enter_context(spooled(_shrink_early(part, early) for part in parts()))
         whole = source.whole()
-        yield TrainingSource(parts, whole, survey(parts() if whole is None else slabs(whole)))
+        found = survey(parts() if whole is None else slabs(whole))
+
+        def again() -> Iterator[Part]:
+            return (found.decoded.get(x, x) if isinstance(x, Encoded) else x for x in parts())
+
+        yield TrainingSource(again, whole, found)
 
 
 def read_training(images: Images, size: int | Size | None = None) -> TrainingImages:
@@ -140,9 +164,9 @@ def requested_size(size: int | Size | None) -> Size | None:
 
 def _shrink_early(part: Part, early: Preprocessing | None) -> Part:
     """Save disk space where the result does not depend on images yet to come."""
-    if early and isinstance(part, Block) and not is_16_bit(part.values):
+    if early and isinstance(part, Block) and not is_deep(part):
         with suppress(ValueError):  # raised again, with the image's name, by `_blocks`
-            return Block(part.names, shrink(part.values, early), part.size)
+            return part._replace(values=shrink(part, early), resized_from=part.size)
     return part
 
 
@@ -152,10 +176,10 @@ def _only(parts: Iterable[Part], wanted: set[int]) -> Iterator[Part]:
     for part in parts:
         if isinstance(part, Block):
             rows = [row for row in range(len(part.names)) if position + row in wanted]
-            yield from (Block([part.names[row]], part.values[row : row + 1]) for row in rows)
+            yield from (part.rows(slice(row, row + 1)) for row in rows)
         elif isinstance(part, Failure) or position in wanted:
             yield part
-        position += len(part.names) if isinstance(part, Block) else 1
+        position += len(names_of(part))
 
 
 def _blocks(
@@ -163,7 +187,7 @@ def _blocks(
 ) -> Iterator[Block]:
     """The images with their own channels. Unreadable ones are `kept`, or named at the end."""
     failures, empty = [] if kept is None else kept, True
-    for result in converted(parts, partial(shrink, preprocessing=preprocessing)):
+    for result in converted(parts, shrink, preprocessing):
         if isinstance(result, Failure):
             failures.append(result)
         elif len(result.values):
@@ -182,13 +206,10 @@ def _needs_no_conversion(block: Block, preprocessing: Preprocessing) -> bool:
     )
 
 
-def _collect(
-    blocks: Iterable[Block], preprocessing: Preprocessing, count: int
-) -> tuple[Block, list[Size]]:
+def _collect(blocks: Iterable[Block], preprocessing: Preprocessing, count: int) -> Block:
     """Fill one array, which has one channel until the first image in colour."""
     pixels = np.empty((count, 1, preprocessing.height, preprocessing.width), np.uint8)
     names: list[Sequence[str]] = []
-    sizes: list[Size] = []
     filled = 0
     for block in blocks:
         if filled + len(block.values) > count:
@@ -200,8 +221,7 @@ def _collect(
         pixels[filled : filled + len(block.values)] = block.values[:, : pixels.shape[1]]
         filled += len(block.values)
         names.append(block.names)
-        sizes += [block.size] * len(block.names)
-    return Block(join_names(names), pixels[:filled]), sizes
+    return Block(join_names(names), pixels[:filled])
 
 
 def _grey_if_colourless(block: Block) -> Array:
@@ -210,14 +230,8 @@ def _grey_if_colourless(block: Block) -> Array:
         return block.values
     widest = 0
     for slab in slabs(block):
-        if (widest := max(widest, _colour_range(slab.values))) > 1:
+        if (widest := max(widest, colour_range(slab.values))) > 1:
             return block.values
     if widest == 0:
         return block.values[:, :1]
     return np.concatenate([with_channels(slab.values, 1) for slab in slabs(block)])
-
-
-def _colour_range(values: Array) -> int:
-    """The most that any pixel's colours differ."""
-    channels = values.swapaxes(0, 1)
-    return int((reduce(np.maximum, channels) - reduce(np.minimum, channels)).max())

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..calibration.conformal import Scores
 from ..data import Batch, Images, read_batches, read_whole
 from ..data.names import join_names
-from ..data.views import Size
+from ..data.views import Size, luma
 from ..evidence.joint import Explained
 from ..models import VAE
 from ..runtime.chunks import joined
@@ -61,8 +61,13 @@ def measure(
                     explained.append(Explained(*(x.cpu() for x in model.joint.explain(pixels))))
                 if explain and scorer is model.joint:
                     scores.append(explained[-1].scores)
-                else:
-                    scores.append(replayed(scorer, pixels) if replays else scorer(pixels))
+                    continue
+                in_colour = pixels.shape[1] > model.preprocessing.channels
+                if in_colour and scorer is not model.joint:
+                    pixels = luma(pixels)
+                scores.append(
+                    replayed(scorer, pixels) if replays and not in_colour else scorer(pixels)
+                )
     findings = _findings(explained) if explain else None
     return Measurements(join_names(names), sizes, joined(scores).cpu().numpy(), findings)
 

@@ -58,6 +58,7 @@ class Model:
     deduplicate: bool
     tolerance: Tolerance
     resolution: int | str
+    channel_order: str
     scorers: dict[str, Scorer] = field(init=False)
 
     def __post_init__(self) -> None:

@@ -7,13 +7,15 @@ import torch
 from ..calibration.fingerprints import are_known, refuse_if_known
 from ..data import Batch
 from ..data.subset import Subset
-from ..data.views import view
+from ..data.views import luma, view
 from .model import Model
 
 
 def unseen(model: Model, batch: Batch) -> Batch:
     """The batch without them. It is refused if the model knows only a sample of its images."""
-    images = Subset.of(torch.cat([view(run, model.size) for run in batch.runs]))
+    channels = model.preprocessing.channels
+    runs = [luma(run) if run.shape[1] > channels else run for run in batch.runs]
+    images = Subset.of(torch.cat([view(run, model.size) for run in runs]))
     if "all" not in model.known:
         for part in ("vae", "joint"):
             refuse_if_known(images, model.known[part], "testing on them would flatter it")

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..data import Input
 from ..data.tolerance import NO_TOLERANCE, ToleranceOption, as_tolerance
 from ..evidence.choice import check_names
 from ..runtime.files import StrPath
@@ -42,6 +43,8 @@ class Settings:
     resolution: int | str
     tolerance: ToleranceOption
     region: Any
+    channel_order: str
+    frame_step: int
 
     def __post_init__(self) -> None:
         seed, n_id, vae, backbone = self.seed, self.n_id, self.vae, self.backbone
@@ -59,6 +62,7 @@ class Settings:
         for method in self.methods or ():
             check_method(method)
         as_tolerance(self.tolerance)
+        Input(None, self.channel_order, self.frame_step)
         if self.resolution not in (AUTO, "native") and self.resolution not in RESOLUTIONS:
             raise ValueError(
                 f"resolution must be 'auto', 'native' or a side from {RESOLUTIONS[0]} to "

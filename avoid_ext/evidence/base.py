@@ -94,6 +94,8 @@ class Evidence(Component):
             kinds are the default for camera images, all of which then calibrate as well.
         learns: it has `updated`. The others leave added images to `Exemplars`.
         primary: where any such kind is in use, the others count only when they are extreme.
+            None counts in full with either.
+        mostly_zero: it is zero for nearly all normal images, so that its p-values tie at one.
         precedence: among kinds that tie on the smallest p-value, the one whose surprise times this
             is largest gives the reason.
         local: it has a map, which shows where the evidence lies.
@@ -106,7 +108,8 @@ class Evidence(Component):
     for_thumbnails: ClassVar[bool] = True
     leaves_out: ClassVar[bool] = False
     learns: ClassVar[bool] = False
-    primary: ClassVar[bool] = False
+    primary: ClassVar[bool | None] = False
+    mostly_zero: ClassVar[bool] = False
     local: ClassVar[bool] = False
     precedence: ClassVar[float] = 1.0
 

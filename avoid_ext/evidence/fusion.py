@@ -28,7 +28,7 @@ class WeightedSum(Component, type_name="weighted_sum"):
     @classmethod
     def of(cls, fits: Sequence[Fitted], primary: bool) -> Self:
         """Over the kinds that are primary, or else over the others."""
-        used = torch.tensor([fit.kind.primary == primary for fit in fits])
+        used = torch.tensor([fit.kind.primary in (primary, None) for fit in fits])
         weights = used * torch.tensor([fit.weight for fit in fits])
         tail_weights = used * torch.tensor([fit.tail_weight for fit in fits])
         if not weights.any():  # every kind was meant to add only to others

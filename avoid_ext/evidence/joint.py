@@ -35,6 +35,7 @@ class Joint(Component, Scorer, type_name="joint"):
         weighs_maps: each kind's map counts by what that kind adds to the image's score.
     """
 
+    channels: int
     framing: Framing
     extractors: Any  # an nn.ModuleList of `Extractor`
     kinds: Any  # an nn.ModuleList of `Evidence`
@@ -85,7 +86,10 @@ class Joint(Component, Scorer, type_name="joint"):
 
     def _features(self, images: Tensor) -> Iterator[Features]:
         length = min([extractor.chunk_length(images) for extractor in self.extractors])
-        return (extract(self.extractors, self.framing(chunk)) for chunk in chunks(images, length))
+        return (
+            extract(self.extractors, self.framing(chunk), self.channels)
+            for chunk in chunks(images, length)
+        )
 
     def _judge(self, features: Features, *, explain: bool) -> tuple[list[Finding], Tensor]:
         """Each kind's finding, and the surprises [B, K]."""

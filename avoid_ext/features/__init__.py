@@ -3,6 +3,7 @@
 from .backbone import BackboneFeatures
 from .base import Extractor, Features
 from .cache import FeatureCache
+from .chroma import Chroma
 from .dense_backbone import DenseBackboneFeatures
 from .filter_bank import FilterBankFeatures
 from .framing import Framing
@@ -12,6 +13,7 @@ from .vae import VAEFeatures
 
 __all__ = [
     "BackboneFeatures",
+    "Chroma",
     "DenseBackboneFeatures",
     "Extractor",
     "FeatureCache",

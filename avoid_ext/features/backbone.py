@@ -35,12 +35,18 @@ class BackboneFeatures(Extractor, type_name="backbone_features"):
 
     @classmethod
     def of(cls, backbone: Backbone) -> Self:
-        extractor = cls(size=None, backbone=backbone)
+        """Refuses a network whose input or output it would take wrongly."""
+        extractor, source = cls(size=None, backbone=backbone), backbone.origin.source
+        if backbone.takes_bgr:
+            raise ValueError(f"{source} takes its colours as BGR, which is not supported")
         try:
+            last, _ = backbone(backbone.black.new_zeros(1, 3, backbone.side, backbone.side))
+            if last.dim() == 4 and last.shape[2] != last.shape[3]:
+                raise ValueError(f"its output {list(last.shape)} has the channels last")
             extractor.most_images()
         except (AttributeError, IndexError, TypeError, ValueError) as error:
             raise ValueError(
-                f"{backbone.origin.source} is neither a vision transformer nor a convolutional "
+                f"{source} is neither a vision transformer nor a convolutional "
                 f"network that gives its hidden states: {error}"
             ) from error
         return extractor

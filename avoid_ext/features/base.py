@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from ..data.views import Size, view
+from ..data.views import Size, luma, view
 from ..models.component import Component
 from ..runtime.chunks import chunk_length
 
@@ -16,12 +16,14 @@ class Extractor(Component):
     """`forward` maps a view, uint8 [B, C, H, W], to the features that it `provides`.
 
     Attributes:
+        sees_colour: it gets a colour image as it is, even in a grey model.
         private: those of its features from which an image could be redrawn. No model keeps one
             image's.
         size: of the view that it needs; None for the images as they were read.
     """
 
     provides: ClassVar[tuple[str, ...]]
+    sees_colour: ClassVar[bool] = False
     private: ClassVar[tuple[str, ...]] = ()
     size: Size | None
 
@@ -35,12 +37,16 @@ class Extractor(Component):
         return None
 
 
-def extract(extractors: Iterable[Extractor], images: Tensor) -> Features:
-    """Runs each extractor once, and makes each view once."""
+def extract(extractors: Iterable[Extractor], images: Tensor, channels: int) -> Features:
+    """Runs each extractor once, and makes each view once. `channels` are the model's."""
+    usual = luma(images) if images.shape[1] > channels else images
     views: dict[Size | None, Tensor] = {}
     features: Features = {}
     for extractor in extractors:
+        if extractor.sees_colour:
+            features.update(extractor(images))
+            continue
         if extractor.size not in views:
-            views[extractor.size] = view(images, extractor.size)
+            views[extractor.size] = view(usual, extractor.size)
         features.update(extractor(views[extractor.size]))
     return features

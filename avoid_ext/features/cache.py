@@ -121,7 +121,7 @@ class FeatureCache:
             task = bar.add_task("Extracting features", total=len(images))
             for batch in images.view_batches():
                 for chunk in chunks(batch, extractor.chunk_length(batch)):
-                    yield extract([extractor], self._framing(chunk))
+                    yield extract([extractor], self._framing(chunk), images.pixels.shape[1])
                     bar.advance(task, len(chunk))
 
 

@@ -51,16 +51,23 @@ def migrate(old: Tensors, settings: dict[str, Any]) -> tuple[Tensors, dict[str, 
     tensors = {name: old[name] for name in old if not name.startswith(("normality", "recognition"))}
     if settings["summary"]["calibration"]:
         tensors[f"calibration.{MAP_PEAK}"] = torch.full_like(old["calibration.joint"], -MASK_LEVEL)
-    joint = _joint(under(old, "normality"), under(old, "recognition"), tuple(settings["size"]))
+    joint = _joint(
+        under(old, "normality"),
+        under(old, "recognition"),
+        tuple(settings["size"]),
+        settings["preprocessing"]["channels"],
+    )
     methods = ["avoid", "php", "dec", "elbo", "iwae"]
     calibration = {"names": methods, "spacing": SPACING, "approximate": False}
     return tensors, settings | {
         "vae": {"type": settings["vae"], "config": architecture},
-        "preprocessing": settings["preprocessing"] | {"areas": None},
+        "preprocessing": settings["preprocessing"]
+        | {"areas": None, "depths": None, "keeps_colour": False, "reduces": False},
         "summary": settings["summary"]
         | {"left_out": 0, "notes": [], "added": 0, "tuning": None, "recurring": []},
         "tolerance": {"light": 0, "shift": 0, "jpeg": None, "rotation": 0, "flips": False},
         "resolution": "auto",
+        "channel_order": "rgb",
         "calibration": calibration if settings["summary"]["calibration"] else None,
         "joint": describe(joint, "joint", tensors),
         "paper": {"methods": methods, "prior": {"type": "lstm"}, "complexity": complexity},
@@ -73,7 +80,7 @@ def _refuse_zeroed(weights: Tensors) -> None:
         raise RuntimeError(f"it ends in zeros, in vae.{last}")
 
 
-def _joint(plain: Tensors, backed: Tensors, size: Any) -> Joint:
+def _joint(plain: Tensors, backed: Tensors, size: Any, channels: int) -> Joint:
     network: Any = nn.Identity()  # `describe` records only that there is one
     extractors = [
         ImageStatistics(size=size),
@@ -108,6 +115,7 @@ def _joint(plain: Tensors, backed: Tensors, size: Any) -> Joint:
         support=support,
     )
     return Joint(
+        channels=channels,
         framing=Framing(margin=0, region=None),
         extractors=nn.ModuleList(extractors),
         kinds=nn.ModuleList(kinds),

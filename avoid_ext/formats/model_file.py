@@ -58,6 +58,7 @@ def save_model(model: Model, path: StrPath, with_backbone: bool | None = None) -
         "summary": asdict(replace(model.summary, oddest=(), recurring=())),
         "tolerance": asdict(model.tolerance),
         "resolution": model.resolution,
+        "channel_order": model.channel_order,
         "seed": model.seed,
         "precision": model.precision,
         "deduplicate": model.deduplicate,
@@ -137,7 +138,10 @@ def _assemble(
         summary=summary,
         tolerance=networks.from_json(Tolerance, settings["tolerance"]),
         known=under(tensors, "known") | {x: tensors[f"known.{x}"] for x in ("vae", "joint")},
-        **{name: settings[name] for name in ("seed", "precision", "deduplicate", "resolution")},
+        **{
+            name: settings[name]
+            for name in ("seed", "precision", "deduplicate", "resolution", "channel_order")
+        },
     )
 
 

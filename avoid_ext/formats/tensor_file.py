@@ -3,7 +3,6 @@
 import json
 import zlib
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -42,9 +41,9 @@ def write_tensors(
 
 
 def read_tensors(path: StrPath, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    Path(path).open("rb").close()  # the usual errors for a missing file or a folder
     try:
-        with safe_open(path, "pt") as file:
+        # By its descriptor, since safetensors takes only names that are UTF-8.
+        with open(path, "rb") as opened, safe_open(f"/dev/fd/{opened.fileno()}", "pt") as file:
             settings = json.loads((file.metadata() or {}).get("avoid_ext", "{}"))
             if not isinstance(settings, dict) or settings.get("kind") != kind:
                 raise ValueError(f"{path} is a safetensors file, but not an avoid_ext {kind}")

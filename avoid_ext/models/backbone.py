@@ -23,6 +23,7 @@ class Backbone(nn.Module):
     def __init__(self, pretrained: Pretrained, device: torch.device, precision: str) -> None:
         super().__init__()
         self.origin, self.side, self.files = pretrained.origin, pretrained.side, pretrained.files
+        self.takes_bgr = pretrained.takes_bgr
         network: Any = pretrained.network
         self.network: nn.Module = network.to(memory_format=torch.channels_last)
         self.patch_size: int | None = None  # of a plain vision transformer

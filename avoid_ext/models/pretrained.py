@@ -51,18 +51,23 @@ class Pretrained:
     black: Tensor
     white: Tensor
     origin: Origin
+    takes_bgr: bool
     files: Path | Mapping[str, bytes]  # its folder, or the contents of one that is not kept
 
 
 def load_pretrained(source: StrPath, revision: str | None = None) -> Pretrained:
-    """Reads safetensors and JSON alone, and runs no code that comes with them."""
+    """Reads safetensors and JSON alone, and runs no code that comes with them.
+
+    A name may end in @ and a branch, a tag or a commit.
+    """
     import transformers
 
     if os.path.isdir(source):
         folder = Path(source).resolve()
         name, revision = str(folder), None
     else:
-        folder = _download(name := os.fspath(source), revision)
+        name, _, chosen = os.fspath(source).partition("@")
+        folder = _download(name, chosen or revision)
         revision = folder.name
     if not any(folder.glob("*.safetensors")):
         raise ValueError(
@@ -81,11 +86,19 @@ def load_pretrained(source: StrPath, revision: str | None = None) -> Pretrained:
             )
             response = _response(network, side, black, white)
     except Exception as error:  # a foreign folder makes the loaders raise almost anything
-        cause = str(error).strip().partition("\n")[0]
+        cause = " ".join(str(error).strip().partition("\n\n")[0].split())[:400]
         raise ValueError(f"cannot use {name} as a backbone: {cause}") from error
     weights = [weight for key, weight in network.state_dict().items() if "pooler" not in key]
     origin = Origin(name, revision, _fingerprint(weights), response)
-    return Pretrained(network, side, black, white, origin, folder)
+    return Pretrained(
+        network,
+        side,
+        black,
+        white,
+        origin,
+        getattr(processor, "do_flip_channel_order", False),
+        folder,
+    )
 
 
 def read_files(files: Path | Mapping[str, bytes]) -> Mapping[str, bytes]:
@@ -107,7 +120,8 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _download(name: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
+    from huggingface_hub.errors import GatedRepoError
     from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     fetch = partial(snapshot_download, name, revision=revision, allow_patterns=FILES)
@@ -117,14 +131,19 @@ def _download(name: str, revision: str | None) -> Path:
             return folder
     try:
         validate_repo_id(name)
-        print(f"Downloading the backbone {name} from Hugging Face, once.", file=sys.stderr)
+        if not constants.HF_HUB_OFFLINE:
+            print(f"Downloading the backbone {name} from Hugging Face, once.", file=sys.stderr)
         return Path(fetch())
     except Exception as error:  # the HTTP client's own errors among them
+        cause = f"({type(error).__name__}); check the name and the connection"
+        if isinstance(error, GatedRepoError):
+            cause = "until you accept its terms there; do that and run `hf auth login`"
+        elif constants.HF_HUB_OFFLINE:
+            cause = "while HF_HUB_OFFLINE is set, and is not in the cache; unset that"
         raise ValueError(
             f"the backbone {name} is not a folder, and cannot be fetched from Hugging Face "
-            f"({type(error).__name__}); check the name and the connection, give a folder that "
-            "holds its files as backbone= (--backbone), or fit without one, with backbone=None "
-            "(--backbone none)"
+            f"{cause}, give a folder that holds its files as backbone= (--backbone), or fit "
+            "without one, with backbone=None (--backbone none)"
         ) from error
 
 

@@ -29,14 +29,17 @@ class MaskWriter:
 
     def _path(self, name: str) -> Path:
         """Of b.jpg and b.png, the second keeps its suffix, as does `file.npz[17]`."""
-        in_folder = os.path.isdir(self.source)
-        image = self.folder / (os.path.relpath(name, self.source) if in_folder else Path(name).name)
+        inner = Path(name.removeprefix(os.path.join(self.source, "")))
+        parts = [part for part in inner.parts if part not in (inner.anchor, "..")]
+        alone = name.startswith(self.source) and inner == Path(name)  # the source is one file
+        image = self.folder.joinpath(*parts[-1:] if alone else parts)
         self.taken = {
             folder: self.taken[folder] for folder in image.parents if folder in self.taken
         }
         taken = self.taken.setdefault(image.parent, set())
-        stem = image.stem if os.path.isfile(name) and image.stem not in taken else image.name
-        if os.path.isfile(name):
+        is_frame = name.endswith("]") or not image.suffix
+        stem = image.name if is_frame or image.stem in taken else image.stem
+        if not is_frame:
             taken.add(stem)
         self._refuse_among_images(image.parent)
         return image.with_name(f"{stem}_mask.png")

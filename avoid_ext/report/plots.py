@@ -16,7 +16,8 @@ from sklearn.manifold import TSNE
 from avoid_kernels.reference import rank_errors
 
 from .. import ops
-from ..data.views import view
+from ..data.views import luma, view
+from ..detector import Detector
 from ..models import encode
 from ..runtime.chunks import in_chunks
 from .evaluation import NORMAL, Evaluation
@@ -83,7 +84,7 @@ def ranks_and_latents(evaluation: Evaluation) -> str:
     means = []
     for name, colour in _sets(evaluation):
         first = evaluation.sets[name].images[:CURVE_IMAGES]
-        images = torch.cat([view(image[None], scorer.thumbnail) for image in first])
+        images = torch.cat([view(_in_channels(x[None], detector), scorer.thumbnail) for x in first])
         errors = rank_errors(ops.singular_values(images), images[0, 0].numel()).mean(0)
         ranks.plot(range(1, len(errors) + 1), errors, color=colour)
         some = images[: max(1, EMBEDDED_IMAGES // len(evaluation.sets))].to(detector.device)
@@ -98,6 +99,10 @@ def ranks_and_latents(evaluation: Evaluation) -> str:
     latents.set(title="t-SNE of the posterior means", xticks=[], yticks=[])
     _legend(figure, evaluation)
     return _embed(figure)
+
+
+def _in_channels(images: torch.Tensor, detector: Detector) -> torch.Tensor:
+    return luma(images) if images.shape[1] > detector.preprocessing.channels else images
 
 
 def _sets(evaluation: Evaluation) -> Iterator[tuple[str, ColorType]]:

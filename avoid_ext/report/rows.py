@@ -1,14 +1,16 @@
 """The CSVs that `score` and `audit` write."""
 
 import csv
+import io
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from ..data import Batch
 from ..detection.detections import Detections
+from ..runtime.files import atomic_file
 from .text import printable, spreadsheet_cell
 
 if TYPE_CHECKING:
@@ -20,17 +22,23 @@ AUDITED = ("path", "score", "is_outlier", "reason", "duplicate_group", "error")
 
 
 @contextmanager
-def csv_rows(path: Path | None, columns: tuple[str, ...]) -> Iterator["RowWriter"]:
-    """To stdout if there is no `path`."""
-    with path.open("w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
+def csv_rows(path: Path | None, columns: tuple[str, ...], *, excel: bool) -> Iterator["RowWriter"]:
+    """To stdout if there is no `path`. A file that is there already is replaced only at the end."""
+    with ExitStack() as stack:
+        file: TextIO = sys.stdout
+        if path:
+            binary = stack.enter_context(atomic_file(path) if path.is_file() else path.open("wb"))
+            file = io.TextIOWrapper(binary, "utf-8", newline="", write_through=True)
+            stack.callback(file.detach)
+        file.write("\ufeff" * excel)
         yield RowWriter(file, columns)
 
 
-def write_audit_rows(path: Path | None, audit: "Audit") -> None:
+def write_audit_rows(path: Path | None, audit: "Audit", *, excel: bool) -> None:
     """The readable images in their order, and then the unreadable files."""
     groups = {name: at for at, group in enumerate(audit.duplicates, 1) for name in group}
     answers = audit.names, audit.scores, audit.is_outlier.tolist(), audit.reasons
-    with csv_rows(path, AUDITED) as rows:
+    with csv_rows(path, AUDITED, excel=excel) as rows:
         for name, score, is_outlier, reason in zip(*answers, strict=True):
             rows.write(name, score, is_outlier, reason * is_outlier, groups.get(name, ""), "")
         for name, reason in audit.unreadable.items():
@@ -38,7 +46,7 @@ def write_audit_rows(path: Path | None, audit: "Audit") -> None:
 
 
 class RowWriter:
-    """Writes each batch through to the file, so that an interrupted run keeps its rows."""
+    """Writes each batch through, so that a reader of the stream gets its rows at once."""
 
     def __init__(self, file: TextIO, columns: tuple[str, ...]) -> None:
         self.file, self.columns = file, columns

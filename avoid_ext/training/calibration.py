@@ -15,6 +15,11 @@ from ..detection.model import Model
 from ..runtime.progress import progress_bar
 from .joint import calibration_columns, calibration_names
 
+ALL_ALIKE = (
+    "the images are all alike as the model reads them, so it could flag nothing; check that they "
+    "are not blank, and that any region takes in the part that varies"
+)
+
 
 def joint_scores(model: Model, images: Subset) -> dict[str, Scores]:
     """What `Calibration.scores` holds for `joint`, in the order of the images."""
@@ -54,6 +59,9 @@ def calibrated(model: Model, calibration: Calibration | None, images: Subset) ->
     """`images` are remembered, so that they are not counted again."""
     if calibration is None:
         return model
+    normal, may_tie = calibration.of("joint"), all(kind.mostly_zero for kind in model.joint.kinds)
+    if len(normal) > 1 and normal[0] == normal[-1] and not may_tie:
+        raise ValueError(ALL_ALIKE)
     alpha = default_alpha(calibration, "joint")
     summary = replace(
         model.summary,

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
@@ -19,6 +20,7 @@ from ..evidence.estimators import MemoryBank
 from ..evidence.kinds.meaning import EVEN_VARIETY
 from ..features import (
     BackboneFeatures,
+    Chroma,
     DenseBackboneFeatures,
     Extractor,
     FilterBankFeatures,
@@ -40,7 +42,7 @@ VARIETY_IMAGES = 16
 def early_preprocessing(settings: Settings) -> Preprocessing | None:
     """How images may be shrunk before it is known what the rest are like."""
     if leave_out(settings.evidence):
-        return Preprocessing(1, 8, 8, areas=(1, _most_pixels(settings)))
+        return Preprocessing(1, 8, 8, areas=(1, _most_pixels(settings)), reduces=True)
     return None
 
 
@@ -51,7 +53,7 @@ def choose_evidence(settings: Settings, survey: Survey) -> tuple[Kinds, bool, Ba
     source: StrPath | None = settings.backbone
     if source == AUTO:
         source = DEFAULT_BACKBONE if camera else None
-    offered: list[type[Extractor]] = [ImageStatistics, VAEFeatures, Photometry]
+    offered: list[type[Extractor]] = [ImageStatistics, VAEFeatures, Photometry, Chroma]
     offered += [BackboneFeatures] if source else [FilterBankFeatures] if camera else []
     kinds = choose_kinds(settings.evidence, offered, leaving_out=leaving_out)
     if not leaving_out:
@@ -65,6 +67,15 @@ def choose_evidence(settings: Settings, survey: Survey) -> tuple[Kinds, bool, Ba
     )
 
 
+def with_colour(kinds: Kinds, data: TrainingImages) -> tuple[Kinds, TrainingImages]:
+    """Only a grey model has the evidence of colour, for which it must read images in colour."""
+    others = [kind for kind in kinds if not is_needed(Chroma, [kind])]
+    if data.preprocessing.channels == 3 and others:
+        return others, data
+    keeps = others != kinds and data.preprocessing.channels == 1
+    return kinds, replace(data, preprocessing=replace(data.preprocessing, keeps_colour=keeps))
+
+
 def larger_view(
     settings: Settings, survey: Survey, size: Size, leaving_out: bool, backbone: Backbone | None
 ) -> Preprocessing | None:
@@ -72,7 +83,7 @@ def larger_view(
     if leaving_out:
         return survey.keeping_aspect(_most_pixels(settings))
     if backbone:
-        return Preprocessing(1, *survey.detailed_size(size, backbone.side), survey.window())
+        return survey.reading(survey.detailed_size(size, backbone.side))
     return None
 
 
@@ -87,6 +98,7 @@ def choose_extractors(
     offered = [
         ImageStatistics(size=data.size),
         Photometry(size=None),
+        Chroma(size=None),
         _patch_extractor(settings, data, tolerance, backbone),
     ]
     return [extractor for extractor in offered if is_needed(extractor, kinds)]

@@ -22,7 +22,7 @@ ORDINARY = 0.25  # an image with a higher p-value has nothing to teach
 
 @torch.no_grad()
 def updated(model: Model, images: Images) -> Model:
-    everything, _ = Subset.read(images, model.preprocessing, model.size, model.device)
+    everything, *_ = Subset.read(images, model.preprocessing, model.size, model.device)
     if not len(everything):
         raise ValueError("there are no images to add")
     recipe, joint = Recipe.of(model), model.joint

@@ -24,7 +24,7 @@ from ..models import VAE
 from ..models.backbone import Backbone
 from ..runtime.files import StrPath
 from . import extractors
-from .calibration import calibrated, calibration_of, joint_scores, paper_scores
+from .calibration import ALL_ALIKE, calibrated, calibration_of, joint_scores, paper_scores
 from .dec import choose_n_id
 from .joint import Recipe, fit_on_splits
 from .leave_one_out import fit_leaving_out, usable_images
@@ -111,6 +111,7 @@ class Job:
             deduplicate=settings.deduplicate,
             tolerance=self.recipe.tolerance,
             resolution=settings.resolution,
+            channel_order=settings.channel_order,
         )
 
 
@@ -131,14 +132,17 @@ def fit_model(
         kinds, leaving_out, backbone = extractors.choose_evidence(settings, source.survey)
         larger = extractors.larger_view(settings, source.survey, size, leaving_out, backbone)
         data = source.read(size, larger, own.shape[0] if own else None)
+    kinds, data = extractors.with_colour(kinds, data)
     data = replace(data, images=replace(data.images, device=device))
+    if len(data.images) > 1 and all(np.array_equal(x, data.pixels[0]) for x in data.pixels):
+        raise ValueError(ALL_ALIKE)
 
     sets, given = [data.images], None
-    named = [Named(images, data.names, data.total, data.sampled)]
+    named = [Named.of(images, data)]
     if calibration is not None:
-        given, given_names = Subset.read(calibration, data.preprocessing, size, device)
+        given, given_names, origins = Subset.read(calibration, data.preprocessing, size, device)
         sets.append(given)
-        named.append(Named(calibration, given_names, len(given)))
+        named.append(Named(calibration, given_names, origins, len(given)))
     labels = number_groups(groups, named)
     tolerance = as_tolerance(settings.tolerance) if leaving_out else NO_TOLERANCE
     grouping = group_images(

@@ -110,19 +110,20 @@ def fit_joint(recipe: Recipe, normal: NormalFeatures, pictures: Indices | None =
     def assemble(fits: list[Fitted], supporting_scores: Tensor | None = None) -> Joint:
         used = [type(fit.kind) for fit in fits]
         joint = Joint(
+            channels=normal.validation.images.pixels.shape[1],
             framing=recipe.framing,
             extractors=nn.ModuleList(x for x in recipe.extractors if is_needed(x, used)),
             kinds=nn.ModuleList(fit.kind for fit in fits),
             fusion=Fusion.fit(fits, supporting_scores),
             exemplars=None,
-            weighs_maps=all(kind.primary for kind in used),
+            weighs_maps=all(kind.primary is not False for kind in used),
         )
         return with_prototypes(
             joint.to(normal.validation.images.device), normal.reference, pictures
         )
 
     others = [fit for fit in fits if not fit.kind.primary]
-    supporting = assemble(others) if others else None
+    supporting = assemble(others) if any(fit.kind.primary is False for fit in fits) else None
     if supporting is not None and len(others) == len(fits):
         return JointFit(supporting, supporting, normal, fits)
     scores = None if supporting is None else cached_scores(supporting, normal.validation)

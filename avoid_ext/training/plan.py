@@ -88,7 +88,9 @@ class Plan:
             return math.inf
         whole = next(images.view_batches())[:1]
         crop = whole[..., :PROBE_SIDE, :PROBE_SIDE]
-        seconds = self.clock(lambda batch: [*extract(extractors, batch).values()][-1], crop)
+        seconds = self.clock(
+            lambda batch: [*extract(extractors, batch, batch.shape[1]).values()][-1], crop
+        )
         seconds = LEAVE_OUT_PASSES * seconds * whole.numel() / crop.numel() + BANK_SECONDS * area
         share = FINISHING_SHARE_WITH_BACKBONE if self.methods else 1.0
         available = self.processes.broadcast(share * self.left()) - SECONDS_OF_ESTIMATORS

@@ -12,6 +12,7 @@ from ..calibration.labels import Groups, Named, number_groups
 from ..calibration.splits import FEWEST_IMAGES, check_enough, split_for_refitting
 from ..calibration.thresholds import Rule, decide, default_alpha
 from ..data import Images, TrainingImages
+from ..data.depth import DEEP, Window
 from ..data.subset import Subset
 from ..data.training import TrainingSource, open_training
 from ..detection.model import Model
@@ -33,16 +34,18 @@ def recalibrate(
 ) -> Model:
     """`comparable`: the model still scores as it did when it was last calibrated."""
     with open_training(images) as source:
+        if refit and _is_other_depth(model, source):
+            model = _with_window(model, source, source.survey.levels.window())
         data, new = _read(model, source)
         refuse_if_known(new, model.known["vae"], LEAK)
         probe = np.random.default_rng(model.seed).permutation(new.indices)[:PROBE]
         probed = joint_scores(model, data.images.select(probe))
         changed = refit and _is_new_source(model, probed)
         if changed and (window := _new_window(model, source)):
-            model = replace(model, preprocessing=replace(model.preprocessing, window=window))
+            model = _with_window(model, source, window)
             (data, new), probe, probed = _read(model, source), probe[:0], {}
-    labels = number_groups(groups, [Named(images, data.names, data.total, data.sampled)])
-    labels = None if labels is None else labels[new.indices]
+    labels = number_groups(groups, [Named.of(images, data)])
+    labels = None if labels is None else np.unique(labels[new.indices], return_inverse=True)[1]
     grouping = group_images(
         [new],
         labels,
@@ -75,7 +78,7 @@ def recalibrate(
 def _read(model: Model, source: TrainingSource) -> tuple[TrainingImages, Subset]:
     """Also returns those that `update` has not added, since they were not drawn at random."""
     shape = model.preprocessing
-    data = source.read(model.size, replace(shape, channels=1), shape.channels)
+    data = source.read(model.size, replace(shape, channels=1, keeps_colour=False), shape.channels)
     data = replace(data, images=replace(data.images, device=model.device))
     new = data.images.select(~are_known(data.images, model.known.get("added")))
     if len(new) < FEWEST:
@@ -101,14 +104,24 @@ def _has_drifted(calibration: Calibration, scores: Scores, level: float = 0.01) 
     return test.result().p_value < level
 
 
-def _new_window(model: Model, source: TrainingSource) -> tuple[int, int] | None:
+def _new_window(model: Model, source: TrainingSource) -> Window | None:
     """For 16-bit images that the model's window would clip, or squeeze into a few levels."""
-    old, new = model.preprocessing.window, source.survey.window()
-    if old is None or new is None:
-        return new
-    low, high = source.survey.extremes
+    old, levels = model.preprocessing.window, source.survey.levels
+    if old is None or (new := levels.window()) is None or (extremes := levels.extremes()) is None:
+        return levels.window()
+    low, high = extremes
     fits = old[0] <= low and high <= old[1] and 2 * (new[1] - new[0]) > old[1] - old[0]
     return None if fits else new
+
+
+def _is_other_depth(model: Model, source: TrainingSource) -> bool:
+    """Whether the images have more than 8 bits and the model's had none, so that it reads none."""
+    return model.preprocessing.window is None and source.survey.depths == {DEEP}
+
+
+def _with_window(model: Model, source: TrainingSource, window: Window | None) -> Model:
+    depths = tuple(sorted(source.survey.depths))
+    return replace(model, preprocessing=replace(model.preprocessing, window=window, depths=depths))
 
 
 def _forgetting(model: Model, *, tuning: bool = True) -> Model:

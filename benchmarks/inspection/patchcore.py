@@ -14,9 +14,9 @@ from anomalib.data.utils import read_image
 from anomalib.metrics import AUPRO
 from anomalib.models import Patchcore
 from anomalib.models.components import KCenterGreedy
-from avoid_ext.evidence.estimators.coreset import greedy_coreset
 from torch.overrides import TorchFunctionMode
 
+from avoid_ext.evidence.estimators.coreset import greedy_coreset
 from avoid_ext.models.linear import linear
 
 

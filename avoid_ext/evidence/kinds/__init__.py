@@ -1,6 +1,7 @@
 """The kinds of evidence, one to a file. To add one, write its file and put it in `KINDS`."""
 
 from ..base import Evidence
+from .colour import Colour
 from .content import Content
 from .focus import Focus
 from .layout import Layout
@@ -25,4 +26,5 @@ KINDS: list[type[Evidence]] = [
     Lighting,
     Focus,
     Shape,
+    Colour,
 ]

@@ -16,6 +16,7 @@ class Guard(Evidence):
 
     fewest_images = FEWEST_LEFT_OUT
     for_thumbnails, leaves_out, primary, learns = False, True, True, True
+    mostly_zero = True
     precedence = 100.0  # what is wrong with the whole image explains what the other kinds see
     normal_range: NormalRange
 

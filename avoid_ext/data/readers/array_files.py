@@ -11,10 +11,10 @@ from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
-from .layout import Layout, as_nchw, find_layout, slab_length
-from .names import Numbered
-from .parts import Block, Failure, unreadable
-from .records import Array
+from ..layout import Layout, as_nchw, find_layout, slab_length
+from ..names import Numbered
+from ..parts import Block, Failure, unreadable
+from ..records import MIN_SIDE, Array
 
 _NPY, _ZIP, _GZIP = b"\x93NUMPY", b"PK", b"\x1f\x8b"
 _IDX_TYPES = {
@@ -33,9 +33,17 @@ class _Header(NamedTuple):
     dtype: np.dtype[Any]
 
 
-def is_array_file(path: str, head: bytes) -> bool:
-    """Whether a file that starts with `head` is for this module."""
-    return path.lower().endswith((".npy", ".npz")) or head.startswith((_NPY, _GZIP, *_IDX_TYPES))
+def is_table(path: str) -> bool:
+    """Whether the array is too small for an image, or holds one-hot labels or no pixels at all."""
+    try:
+        with _opened(path) as (stream, header, layout):
+            if layout != "HW":
+                return False
+            values = _read(stream, header)
+    except ValueError as error:
+        return "is not images" in str(error)
+    one_hot = (np.count_nonzero(values, axis=1) == 1).all() and (values.sum(1) == 1).all()
+    return min(header.shape) < MIN_SIDE or bool(one_hot)
 
 
 def array_file_blocks(path: str, *, is_item: bool = False) -> Iterator[Block]:

@@ -1,0 +1,71 @@
+"""Finds out before any work whether a command may write its outputs, and keeps them for it."""
+
+import fcntl
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+Paths = Iterable[str | Path | None]
+claims = ExitStack()  # `command.run` releases them
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Paths) -> None:
+    """Refuses an output that is an input, or one of the images of one, under whatever name."""
+    named, taken = [os.fspath(path) for path in inputs if path], []
+    for output in filter(None, outputs):
+        taken.append(output.resolve())
+        is_input = taken[-1] in map(Path.resolve, map(Path, named)) or _is_among(output, named)
+        if is_input or taken[-1] in taken[:-1]:
+            raise ValueError(f"cannot write {output}: this command uses that file already")
+        if output.is_dir():
+            raise ValueError(f"cannot write {output}: it is a folder")
+        if output.is_file() or not output.exists():  # and not a pipe or a device
+            claim(output)
+
+
+def claim(output: Path) -> None:
+    """Two runs on one output would both succeed, and one's result would be lost."""
+    try:
+        if output.is_file():
+            os.close(os.open(output, os.O_WRONLY))
+        if os.environ.get("RANK", "0") == "0":  # under torchrun, rank 0 alone writes
+            claims.enter_context(_locked(output.resolve()))
+    except BlockingIOError as error:
+        raise ValueError(f"cannot write {output}: another run is writing it") from error
+    except OSError as error:
+        raise ValueError(f"cannot write {output}: {error.strerror}") from error
+
+
+@contextmanager
+def _locked(output: Path) -> Iterator[None]:
+    """The lock is on a file beside it, since writing replaces the output itself."""
+    lock = output.with_name(f".{output.name[-60:]}.lock")
+    with lock.open("ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        if not (lock.exists() and os.path.samestat(lock.stat(), os.fstat(file.fileno()))):
+            raise BlockingIOError  # its holder removed it just now
+        try:
+            file.write(b"\0")  # a full disk shows here
+            yield
+        finally:
+            lock.unlink(missing_ok=True)
+
+
+def _is_among(output: Path, inputs: list[str]) -> bool:
+    if not output.is_file():
+        return False
+    from ..data.parts import Failure
+    from ..data.paths import files_of
+
+    own = output.stat()
+    for path in inputs:
+        with suppress(OSError, ValueError):  # the reader reports these
+            for file in [(path, True), *files_of(path)]:
+                if (
+                    not isinstance(file, Failure)
+                    and os.path.exists(file[0])
+                    and os.path.samestat(own, os.stat(file[0]))
+                ):
+                    return True
+    return False
