@@ -30,7 +30,7 @@ def split(images, groups=None, given=None, seen=False):
     sets = [Subset.of(part) for part in (images, given) if part is not None]
     names = [[f"{side} {index}" for index in range(len(part))] for side, part in enumerate(sets)]
     grouping = group_images(
-        sets, number_groups(groups, [Named(images, x, len(x)) for x in names]), 0
+        sets, number_groups(groups, [Named(images, x, (), len(x)) for x in names]), 0
     )
     return split_for_fitting(sets[0], None if given is None else sets[1], grouping, 0, seen=seen)
 
@@ -161,7 +161,9 @@ def test_labels_must_cover_the_calibration_images_too(clothes):
 
 
 def test_a_patients_folder_is_one_group_in_both_sets():
-    sets = [Named(root, [f"{root}/{x}/1.png" for x in ("anna", who)], 2) for root, who in PATIENTS]
+    sets = [
+        Named(root, [f"{root}/{x}/1.png" for x in ("anna", who)], (), 2) for root, who in PATIENTS
+    ]
     assert number_groups(os.path.dirname, sets).tolist() == [0, 1, 0, 2]
 
 
@@ -248,7 +250,7 @@ def test_fewer_are_refused(quick, clothes):
         quick(clothes[0][:99])
     with pytest.raises(ValueError, match="found 50 among 500, the rest being copies"):
         quick(repeat(clothes[0][:50], 10, jitter=1))
-    with pytest.raises(ValueError, match="found 1 among 200"):
+    with pytest.raises(ValueError, match="all alike"):
         quick(torch.zeros(200, 1, 8, 8, dtype=torch.uint8))
 
 

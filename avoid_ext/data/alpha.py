@@ -25,7 +25,7 @@ def without_alpha(values: Array) -> Array:
 
 
 def _lies_in_alpha(colours: Array, alpha: Array) -> bool:
-    """As with black ink on a transparent black page. It is then shown on white, or white on black."""
+    """As black ink does on a transparent black page. Light ink is shown on black, not white."""
     opaque = alpha > alpha.min() / 2 + alpha.max() / 2
     page = colours.reshape(len(colours), -1)[:, alpha.argmin(), None, None]
     like_page = (colours == page).all(0)

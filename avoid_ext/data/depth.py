@@ -41,8 +41,8 @@ def to_bytes(block: Block, preprocessing: Preprocessing) -> Array:
         return _through(window, values)
     if not is_plain:
         raise ValueError(
-            f"its {values.dtype.name} pixels span {low:.4g} to {high:.4g}, and the model was fitted "
-            "to 8-bit images; fit one to images like this, or convert it to 8 bits"
+            f"its {values.dtype.name} pixels span {low:.4g} to {high:.4g}, and the model was "
+            "fitted to 8-bit images; fit one to images like this, or convert it to 8 bits"
         )
     return _plain_to_bytes(values)
 

@@ -11,10 +11,10 @@ from .parts import Failure
 
 # What commonly lies beside images. Every other file is read, or reported.
 OTHER_SUFFIXES = frozenset(
-    """.txt .lst .md .rst .csv .tsv .json .jsonl .xml .yaml .yml .toml .ini .cfg .log .html .htm .cls
-    .xmp .aae .py .pyc .ipynb .sh .bat .m .r .md5 .sha256 .url .lnk .db .sqlite .cache .swp .lock
-    .partial .pdf .doc .docx .xls .xlsx .ods .odt .ppt .pptx .parquet .zip .tar .tgz .7z .rar .bz2
-    .xz .safetensors .checkpoint .ckpt .pt .pth .pkl .onnx .identifier .dvc .bak""".split()  # noqa: SIM905
+    """.txt .lst .md .rst .csv .tsv .json .jsonl .xml .yaml .yml .toml .ini .cfg .log .html .htm
+    .cls .xmp .aae .py .pyc .ipynb .sh .bat .m .r .md5 .sha256 .url .lnk .db .sqlite .cache .swp
+    .lock .partial .pdf .doc .docx .xls .xlsx .ods .odt .ppt .pptx .parquet .zip .tar .tgz .7z .rar
+    .bz2 .xz .safetensors .checkpoint .ckpt .pt .pth .pkl .onnx .identifier .dvc .bak""".split()  # noqa: SIM905
 )
 OTHER_NAMES = re.compile(
     r"\._.*|\.[^.]*|(license|licence|readme|notice|copying|authors|changelog|makefile|dicomdir)"

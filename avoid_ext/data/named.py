@@ -16,25 +16,15 @@ from .records import Images
 # Those that torchvision can download without further packages, and whose items are images.
 DATASETS = (
     *("MNIST", "FashionMNIST", "KMNIST", "EMNIST", "QMNIST", "USPS", "Omniglot", "SEMEION"),
-    *(
-        "CIFAR10",
-        "CIFAR100",
-        "SVHN",
-        "STL10",
-        "DTD",
-        "GTSRB",
-        "EuroSAT",
-        "Caltech101",
-        "Caltech256",
-    ),
+    *("CIFAR10", "CIFAR100", "SVHN", "STL10", "DTD", "GTSRB", "EuroSAT"),
     *("Flowers102", "Food101", "OxfordIIITPet", "FGVCAircraft", "Country211", "RenderedSST2"),
-    *("Imagenette", "Places365"),
+    *("Caltech101", "Caltech256", "Imagenette", "Places365"),
 )
 _TEST_SPLITS = {"Imagenette": "val", "Places365": "val"}  # where there is no "test"
 
 
 def named_or_path(text: str, *, train: bool) -> Images:
-    """An existing path or a glob pattern as it is; else NAME or NAME:SPLIT, downloaded to torch's cache folder.
+    """A path or a glob pattern as it is; else NAME or NAME:SPLIT, downloaded to torch's cache.
 
     Without a split, `train` chooses between the training and the test split.
     """

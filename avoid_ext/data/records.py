@@ -78,7 +78,7 @@ class Preprocessing:
             raise ValueError(f"a model has 1 or 3 channels, got {self.channels!r}")
         check_size(self.height, self.width, MAX_PIXELS)
         if self.height * self.width > MAX_PIXELS:
-            raise ValueError(f"{self.height} x {self.width} is more than {MAX_PIXELS:,} pixels")
+            raise ValueError(f"the limit is {MAX_PIXELS:,} pixels, got {self.height}x{self.width}")
         if self.areas and not 0 < self.areas[0] <= self.areas[1] <= MAX_PIXELS:
             raise ValueError(f"areas must be (least, most) up to {MAX_PIXELS}, got {self.areas}")
         if self.window is not None:

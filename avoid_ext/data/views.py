@@ -25,4 +25,5 @@ def view(images: Tensor, size: Size | None) -> Tensor:
 def luma(images: Tensor) -> Tensor:
     """uint8 [B, 3, H, W] -> [B, 1, H, W]: ITU-R 601, with the integer weights that Pillow has."""
     red, green, blue = images.int().split(1, dim=1)
-    return ((19595 * red + 38470 * green + 7471 * blue + 32768) >> 16).byte()
+    weighted: Tensor = 19595 * red + 38470 * green + 7471 * blue
+    return ((weighted + 32768) >> 16).byte()

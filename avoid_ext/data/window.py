@@ -48,7 +48,7 @@ class Levels:
         return float(max(low, bulk_low - reach)), float(min(high, bulk_high + reach))
 
     def window(self) -> Window | None:
-        """The extremes plus headroom. Of whole numbers it holds 256, so that no level is skipped."""
+        """The extremes plus headroom. Of whole numbers it holds 256, so that none is skipped."""
         if (extremes := self.extremes()) is None:
             return None
         low, high = extremes

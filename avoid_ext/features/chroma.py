@@ -8,7 +8,7 @@ from .base import Extractor, Features
 
 
 class Chroma(Extractor, type_name="chroma"):
-    """chroma [B, 1]: the most that the colours differ, in grey levels, in any `window` of pixels."""
+    """chroma [B, 1]: the most that the colours differ over `window` x `window` pixels."""
 
     provides = ("chroma",)
     sees_colour = True

@@ -44,13 +44,15 @@ def test_folder_of_one_array_an_image(tmp_path):
     np.save(tmp_path / "labels.npy", np.arange(2))
     (batch,) = read_batches(tmp_path, Preprocessing(3, 10, 12), strict=False)
     assert np.array_equal(batch.pixels, [GREY[:3], GREY[:3]])
-    assert batch.errors[2].startswith("an array of shape (2,) is not images")
+    assert not batch.errors
+    with pytest.raises(ValueError, match=r"shape \(2,\) is not images"):
+        read_images(tmp_path / "labels.npy", NATIVE)
 
 
 def test_empty_array_file(tmp_path):
     np.save(tmp_path / "a.npy", GREY[:0])
     assert len(read_images(tmp_path / "a.npy", NATIVE)) == 0
-    with pytest.raises(ValueError, match="no images to train on"):
+    with pytest.raises(ValueError, match="there are no images"):
         read_training(tmp_path / "a.npy")
 
 

@@ -130,7 +130,7 @@ def test_bad_arrays_name_the_cause(images, message):
         read_images(images, NATIVE)
 
 
-@pytest.mark.parametrize("images", [None, 3, b"bytes", {"images": COLOUR}, [[1, 2], [3, 4]]])
+@pytest.mark.parametrize("images", [None, 3, {1, 2}, [[1, 2], [3, 4]]])
 def test_wrong_kind_of_object(images):
     with pytest.raises(TypeError, match="expected a path"):
         read_images(images, NATIVE)

@@ -9,7 +9,8 @@ import pytest
 import torch
 from PIL import Image
 
-from avoid_ext.data import Preprocessing, decoding, read_batches, read_images, read_training
+from avoid_ext.data import Preprocessing, read_batches, read_images, read_training
+from avoid_ext.data.readers import stills
 
 RANDOM = np.random.default_rng(1)
 COLOUR = RANDOM.integers(0, 256, (20, 24, 3), dtype=np.uint8)
@@ -97,7 +98,7 @@ def test_exif_orientation(tmp_path, suffix, orientation, stored):
     exif[274] = orientation
     path = tmp_path / f"a.{suffix}"
     Image.fromarray(stored).save(path, exif=exif, lossless=True)
-    assert read_training(path).preprocessing == NATIVE
+    assert read_training(path).size == (20, 24)
     assert np.array_equal(read_one(path), COLOUR)
     with Image.open(path) as image:
         assert np.array_equal(read_images([image, image], NATIVE)[1].permute(1, 2, 0), COLOUR)
@@ -107,7 +108,10 @@ def test_exif_orientation(tmp_path, suffix, orientation, stored):
 def test_16_bit_grey(tmp_path, suffix):
     Image.fromarray(DEEP).save(tmp_path / f"a.{suffix}")
     assert np.array_equal(read_one(tmp_path, WINDOWED), DEEP_WINDOWED)
-    assert np.array_equal(read_one(tmp_path, Preprocessing(1, 20, 24)), DEEP >> 8)
+    with pytest.raises(ValueError, match=r"reach only 694, which .* would see as dark"):
+        read_one(tmp_path)
+    Image.fromarray(DEEP * 90).save(tmp_path / f"a.{suffix}")
+    assert np.array_equal(read_one(tmp_path, Preprocessing(1, 20, 24)), DEEP * 90 >> 8)
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4])
@@ -120,7 +124,7 @@ def test_16_bit_grey_with_alpha_or_as_rgb_keeps_its_contrast(tmp_path, channels)
     assert np.array_equal(read_one(samples, WINDOWED), DEEP_WINDOWED)
 
 
-def test_16_bit_colour_keeps_its_high_byte(tmp_path):
+def test_16_bit_colour_keeps_its_high_byte_for_a_model_of_release_0_1(tmp_path):
     samples = COLOUR.astype(np.uint16) << 8 | COLOUR[::-1]
     write_png16(tmp_path / "a.png", samples)
     windowed = Preprocessing(3, 20, 24, WINDOWED.window)
@@ -128,13 +132,12 @@ def test_16_bit_colour_keeps_its_high_byte(tmp_path):
     assert np.array_equal(read_one(samples, windowed), COLOUR)
 
 
-def test_16_bit_rgb_tiff_is_read_interleaved_and_refused_in_planes(tmp_path):
+def test_16_bit_rgb_tiff_is_read_interleaved_and_in_planes(tmp_path):
     samples, preprocessing = np.dstack([DEEP[:18]] * 3), Preprocessing(1, 18, 24, WINDOWED.window)
     write_tiff16(tmp_path / "a.tif", samples, planar=False)
     assert np.array_equal(read_one(tmp_path, preprocessing), DEEP_WINDOWED[:18])
     write_tiff16(tmp_path / "a.tif", samples, planar=True)
-    with pytest.raises(ValueError, match="a plane for each colour"):
-        read_one(tmp_path)
+    assert np.array_equal(read_one(tmp_path, preprocessing), DEEP_WINDOWED[:18])
 
 
 def test_folder_order_and_what_is_passed_over(tmp_path):
@@ -156,14 +159,14 @@ def test_unreadable_files_are_reported_and_the_rest_read(tmp_path):
     image.save(tmp_path / "0.png")
     (tmp_path / "1.png").write_bytes((tmp_path / "0.png").read_bytes()[:500])
     (tmp_path / "2.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(20))
-    image.save(tmp_path / "3.tif", save_all=True, append_images=[image])
+    image.save(tmp_path / "3.gif", save_all=True, append_images=[image.rotate(90)])
     (tmp_path / "4.jpg").touch()
     (tmp_path / "5.dcm").write_bytes(bytes(128) + b"DICM")
     (tmp_path / "6.png").symlink_to(tmp_path / "gone")
     image.save(tmp_path / "7.eps")
     image.save(tmp_path / "8.jpg", "MPO", save_all=True, append_images=[image])
     (batch,) = read_batches(tmp_path, NATIVE, strict=False)
-    causes = ["truncated", "HEIC", "multi-page", "empty", "format", "No such file", "PostScript"]
+    causes = ["truncated", "HEIC", "animated", "empty", "DICOM", "No such file", "PostScript"]
     assert list(batch.errors) == [1, 2, 3, 4, 5, 6, 7]
     assert all(cause in error for cause, error in zip(causes, batch.errors.values(), strict=True))
     assert (len(batch.names), len(batch.pixels)) == (9, 2)
@@ -198,15 +201,15 @@ def test_pixel_limit_is_judged_from_the_header(tmp_path, side):
 def test_pool_keeps_order_bounds_look_ahead_and_stops(tmp_path, monkeypatch):
     for level in range(60):
         Image.new("L", (8, 8), level).save(tmp_path / f"{level:02}.png")
-    decoded_on, decode_file = [], decoding.decode_file
+    decoded_on, decode_file = [], stills.decode
 
-    def recording(path):
+    def recording(*arguments):
         decoded_on.append(threading.current_thread())
-        return decode_file(path)
+        return decode_file(*arguments)
 
-    monkeypatch.setattr(decoding, "decode_file", recording)
+    monkeypatch.setattr(stills, "decode", recording)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr("avoid_ext.data.parts.SMALL_FILE", 0)
+    monkeypatch.setattr("avoid_ext.data.loading.SMALL_FILE", 0)
     batches = read_batches(tmp_path, NATIVE, batch_size=10)
     next(batches)
     batches.close()

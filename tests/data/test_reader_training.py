@@ -23,7 +23,7 @@ GREY_AS_RGB = COLOUR[..., :1].repeat(3, axis=3)
 def test_default_size(shapes, expected):
     training = read_training([np.zeros(shape, np.uint8) for shape in shapes])
     assert training.pixels.shape == (len(shapes), 1, *expected)
-    assert training.preprocessing == Preprocessing(1, *expected)
+    assert training.preprocessing == Preprocessing(1, *expected, depths=("8-bit",))
 
 
 @pytest.mark.parametrize("size", [7, 257, (8, 300), (8, 8, 8), 32.5, "32"])
@@ -64,7 +64,7 @@ def test_ready_arrays_are_views():
 @pytest.mark.parametrize("container", ["array", "folder", "iterator"])
 def test_window_has_headroom_and_saturates_beyond_it(tmp_path, container):
     images = np.full((3, 8, 8), 1400, np.uint16)
-    images[0, 0, 0], images[2, 0, 0] = 1000, 1800
+    images[0, :4], images[2, :4] = 1000, 1800
     for index, image in enumerate(images):
         Image.fromarray(image).save(tmp_path / f"{index}.png")
     source = {"array": images, "folder": tmp_path, "iterator": iter(images)}[container]
@@ -90,5 +90,5 @@ def test_many_bad_images_are_counted_on_one_line():
 
 @pytest.mark.parametrize("empty", [[], COLOUR[:0]])
 def test_nothing_to_train_on(empty):
-    with pytest.raises(ValueError, match="no images to train on"):
+    with pytest.raises(ValueError, match="there are no images"):
         read_training(empty)

@@ -1,4 +1,4 @@
-"""Files of one image, and PIL images, as upright [1, 1 or 3, H, W] arrays at their own bit depth."""
+"""Files of one image, and PIL images, as upright [1, 1 or 3, H, W] arrays of any bit depth."""
 
 import io
 import struct
@@ -138,9 +138,13 @@ def _png_header(stream: BinaryIO) -> tuple[int, ...]:
 
 def _heif(stream: BinaryIO) -> Array:
     """The primary image, which libheif turns upright."""
-    image = optional("pi_heif", "heif", "HEIC").open_heif(stream)
-    check_pixel_count(*image.size[::-1])
-    return as_nchw(np.atleast_3d(np.array(image)), "HWC")
+    library = optional("pi_heif", "heif", "HEIC")
+    try:
+        image = library.open_heif(stream)
+        check_pixel_count(*image.size[::-1], MAX_JPEG_PIXELS)
+        return as_nchw(np.atleast_3d(np.array(image)), "HWC")
+    except (ValueError, EOFError, RuntimeError, SyntaxError) as error:
+        raise ValueError(f"cannot decode it as HEIC: {error}") from error
 
 
 def _orientation(image: Image.Image) -> object:
