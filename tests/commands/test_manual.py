@@ -6,10 +6,18 @@ from pathlib import Path
 import pytest
 import torch
 
-from avoid_ext.training import plan
+from avoid_ext.training import extractors, plan
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def no_download(monkeypatch):
+    def refuse(source):
+        pytest.fail(f"an example in the manual needs the backbone {source}")
+
+    monkeypatch.setattr(extractors, "load_pretrained", refuse)
 
 
 def examples(page):
@@ -48,6 +56,23 @@ def test_the_detector_page(tmp_path, monkeypatch):
     assert (names["detector"].p_values(names["new"]) == names["p_values"]).all()
 
 
+def test_the_decisions_page():
+    names = run_examples("docs/decisions.md")
+    for flagged in (names["by_alpha"], names["by_fdr"]):
+        assert flagged[:80].sum() <= 5
+        assert flagged[80:].sum() >= 18
+    assert names["drift"].drifted
+    assert not names["detector"].is_ood(names["false_alarms"], alpha=0.05).any()
+    assert names["detector"].summary.tuning.defects_flagged == 20
+    assert names["result"].is_outlier[300:315].all()
+    assert names["result"].duplicates == [["0", "315"]]
+
+
+def test_the_inspection_page(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run_examples("docs/inspection.md", command)
+
+
 @pytest.fixture(scope="module")
 def drop_in(tmp_path_factory):
     torch.manual_seed(0)
@@ -57,18 +82,18 @@ def drop_in(tmp_path_factory):
 
 
 def test_the_drop_in_page(drop_in):
-    assert drop_in["roc_auc_score"](drop_in["is_outlier"], drop_in["oddness"]) > 0.95
+    assert drop_in["roc_auc_score"](drop_in["is_outlier"], drop_in["anomaly_scores"]) > 0.95
     assert drop_in["network"].weight.grad.abs().sum() > 0
     assert drop_in["scores"].shape == (8,)
 
 
 def test_pytorch_ood_agrees_with_scikit_learn(drop_in):
-    auroc = drop_in["roc_auc_score"](drop_in["is_outlier"], drop_in["oddness"])
+    auroc = drop_in["roc_auc_score"](drop_in["is_outlier"], drop_in["anomaly_scores"])
     assert drop_in["metrics"].compute()["AUROC"] == pytest.approx(auroc, abs=1e-4)
 
 
 def test_no_other_page_has_examples():
-    tested = {"README", "getting-started", "detector", "drop-in"}
+    tested = {"README", "getting-started", "detector", "decisions", "inspection", "drop-in"}
     assert {page.stem for page in PAGES if examples(page)} == tested
 
 
