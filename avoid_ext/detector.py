@@ -23,7 +23,7 @@ from .detection.detections import Detections
 from .detection.explanation import Explanation
 from .detection.inference import measure
 from .detection.model import Model
-from .detection.settings import Names, Settings, as_names
+from .detection.settings import AUTOMATIC, Names, Settings, as_names
 from .detection.summary import Summary
 from .formats.model_file import load_model, save_model
 from .models import private_copy
@@ -164,7 +164,7 @@ class Detector:
 
         Images of the same source join the calibration, and no score changes. Those of a source that
         has moved replace it. If it has moved far, as after a change of camera, `joint` is also
-        fitted to them, given 100 thumbnails or any number of camera images.
+        fitted to them, given 100 thumbnails or any number of camera images. `summary` says which.
 
         Args:
             refit: False always replaces the calibration, and never changes a score.
@@ -311,7 +311,7 @@ class Detector:
         """`precision` is by default that of the calibration, and `channel_order` that of the fit.
         `vae` is needed if the detector was fitted with your own; a copy of it gets the weights.
         `backbone` is the new place of one that has moved.
-        A later `fit` starts from a new default network, or else from that copy."""
+        A later `fit` has the first one's options, and starts from a new network or that copy."""
         detector = cls(
             device=device,
             vae=vae,
@@ -334,6 +334,9 @@ class Detector:
         detector.region = model.joint.framing.region
         if areas:
             detector.tolerance, detector.resolution = model.tolerance, model.resolution
+        for name in AUTOMATIC.keys() & model.automatic:
+            if name != "size" or vae is None:  # the user's VAE may take no other
+                setattr(detector, name, AUTOMATIC[name])
         match model.paper and model.paper.complexity:
             case Complexity(n_id=n_id):
                 detector.n_id = n_id

@@ -43,7 +43,7 @@ def test_a_new_kind_is_fitted_fused_explained_saved_and_loaded(clothes, tmp_path
 
 @pytest.mark.usefixtures("glare")
 def test_a_new_kind_joins_the_default(quick, clothes):
-    names = ["texture", "tone", "outline", "content", "spot", "glare"]
+    names = ["texture", "tone", "outline", "content", "spot", "colour", "glare"]
     assert list(quick(clothes[0][:120]).detect(clothes[1][:1]).evidence) == names
 
 

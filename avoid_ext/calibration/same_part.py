@@ -6,8 +6,6 @@ it is left out, and the threshold would then be too strict for new parts.
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from .grouping import Indices
@@ -18,10 +16,18 @@ FEWEST_GROUPS = 3
 
 
 def merge_same_parts(descriptors: Tensor, groups: Indices) -> Indices:
-    """Joins the groups of images [N, F] that are far closer to each other than to the rest."""
+    """Joins the groups of images [N, F] that are far closer to each other than to the rest.
+
+    The linkage is complete, so that parts in similar poses do not form a chain.
+    """
     distances = torch.cdist(descriptors, descriptors).fill_diagonal_(torch.inf)
     radius = distances.kthvalue(min(NEIGHBOUR, max(1, len(groups) // 2))).values
-    pairs = (distances < SAME_PART * radius.minimum(radius[:, None])).nonzero().T.numpy()
-    links = np.ones(pairs.shape[1], bool), tuple(groups[pairs])
-    merged = connected_components(coo_array(links, shape=(groups.max() + 1,) * 2), False)[1][groups]
-    return np.asarray(merged, np.intp) if len(np.unique(merged)) >= FEWEST_GROUPS else groups
+    ratios = (distances / radius.minimum(radius[:, None])).numpy()
+    close, merged = ratios < SAME_PART, groups.copy()
+    pairs = np.argwhere(np.triu(close))
+    for pair in pairs[ratios[tuple(pairs.T)].argsort(kind="stable")]:
+        first, second = (merged == name for name in merged[pair])
+        if close[np.ix_(first, second)].all():
+            merged[second] = merged[pair[0]]
+    merged = np.unique(merged, return_inverse=True)[1]
+    return merged if merged.max() + 1 >= FEWEST_GROUPS else groups

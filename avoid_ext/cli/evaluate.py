@@ -72,7 +72,6 @@ def parse() -> argparse.Namespace:
         options.minutes = EXAMPLE_MINUTES
     if options.method and "joint" not in options.method and not options.model:
         options.backbone = options.backbone or "none"  # the paper's methods need no download
-    options.alpha = options.alpha or DEFAULT_ALPHA
     return options
 
 
@@ -180,11 +179,14 @@ def evaluate(
         options.method = [x for x in detector.fitted_methods if x in detector.calibration.scores]
     for method in options.method:
         detector.score_samples([], method)  # says so if the method was not fitted
-    alpha = max(options.alpha, *map(detector.calibration.smallest_alpha_of, options.method))
-    if alpha > options.alpha:  # not an error, which would throw away the fit and every other figure
+    wanted = options.alpha or DEFAULT_ALPHA
+    alpha = max(wanted, *map(detector.calibration.smallest_alpha_of, options.method))
+    if alpha > wanted:  # not an error, which would throw away the fit and every other figure
         print(f"Too few calibration images for that alpha; using {alpha:g}.", file=sys.stderr)
-    explain = bool(options.report)
-    return Evaluation.run(detector, sets, options.method, alpha, dataset, explain=explain)
+    tuned = options.alpha is None and detector.summary.tuning is not None
+    return Evaluation.run(
+        detector, sets, options.method, alpha, dataset, explain=bool(options.report), tuned=tuned
+    )
 
 
 def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:

@@ -69,7 +69,7 @@ class Detections(Verdicts):
 
     @cached_property
     def evidence(self) -> dict[str, NDArray[np.float64]]:
-        """P-values [N] for each kind of evidence, uniform on normal images."""
+        """P-values [N] by kind of evidence: uniform on normal images, or for a guard mostly 1."""
         return {name: self.calibration.p_values(name, -x) for name, x in self.surprises.items()}
 
     @cached_property

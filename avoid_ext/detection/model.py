@@ -41,6 +41,7 @@ class Model:
         size: of the thumbnails that the VAE and the image statistics see.
         known: fingerprints of some images that the "vae" and "joint" were fitted to; of "all" that
             a fit was given, unless they were too many; of those "added"; and of the "calibration".
+        automatic: the options that were left for the fit to choose.
         precision, deduplicate: those of the calibration.
     """
 
@@ -59,6 +60,7 @@ class Model:
     tolerance: Tolerance
     resolution: int | str
     channel_order: str
+    automatic: tuple[str, ...]
     scorers: dict[str, Scorer] = field(init=False)
 
     def __post_init__(self) -> None:

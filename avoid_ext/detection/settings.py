@@ -17,6 +17,7 @@ from ..runtime.options import AUTO, PAPER_METHODS, check_compressor, check_metho
 
 Names = str | Iterable[str] | None
 RESOLUTIONS = range(32, 8193)
+AUTOMATIC = {"size": None, "evidence": None, "methods": None, "backbone": AUTO, "tolerance": AUTO}
 
 
 def as_names(names: Names) -> tuple[str, ...] | None:
@@ -83,6 +84,10 @@ class Settings:
                 f"{'tolerance' if widened else 'resolution'} is for the evidence of camera images, "
                 "whose median long side is above 64 pixels; this fit works on thumbnails"
             )
+
+    @property
+    def automatic(self) -> tuple[str, ...]:
+        return tuple(name for name, value in AUTOMATIC.items() if getattr(self, name) == value)
 
     @property
     def paper_methods(self) -> tuple[str, ...]:

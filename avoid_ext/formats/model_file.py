@@ -59,6 +59,7 @@ def save_model(model: Model, path: StrPath, with_backbone: bool | None = None) -
         "tolerance": asdict(model.tolerance),
         "resolution": model.resolution,
         "channel_order": model.channel_order,
+        "automatic": model.automatic,
         "seed": model.seed,
         "precision": model.precision,
         "deduplicate": model.deduplicate,
@@ -137,6 +138,7 @@ def _assemble(
         calibration=calibration,
         summary=summary,
         tolerance=networks.from_json(Tolerance, settings["tolerance"]),
+        automatic=tuple(settings["automatic"]),
         known=under(tensors, "known") | {x: tensors[f"known.{x}"] for x in ("vae", "joint")},
         **{
             name: settings[name]

@@ -37,6 +37,7 @@ class Evaluation:
     Attributes:
         pooled: whether the outliers are also judged all together, as ALL.
         pixels: of `joint`'s maps, where there are ground-truth masks.
+        tuned: whether `joint` flags by the model's tuned threshold, and not at `alpha`.
         repeats: the alpha and the `figures` of the same fit with each further seed. The alphas
             differ only where each is the smallest that its seed's calibration set allows.
     """
@@ -47,6 +48,7 @@ class Evaluation:
     alpha: float
     pooled: bool
     pixels: dict[str, PixelMetrics | None]
+    tuned: bool
     repeats: tuple[tuple[float, NDArray[np.float64]], ...] = ()
 
     @classmethod
@@ -59,6 +61,7 @@ class Evaluation:
         dataset: InspectionSet | None,
         *,
         explain: bool,
+        tuned: bool = False,
     ) -> Self:
         """With `explain`, the first method's results hold the evidence and maps."""
         locates = dataset is not None and dataset.has_masks and "joint" in methods
@@ -66,9 +69,10 @@ class Evaluation:
         with progress_bar() as bar:
             for name, method in bar.track(list(product(sets, methods)), description="Scoring"):
                 maps = (explain and method == methods[0]) or (locates and method == "joint")
-                found[name][method] = detector.detect(sets[name], alpha, method, explain=maps)
+                level = None if tuned and method == "joint" else alpha
+                found[name][method] = detector.detect(sets[name], level, method, explain=maps)
         pixels = _pixel_metrics(dataset, found) if dataset and locates else {}
-        return cls(detector, sets, found, alpha, dataset is not None, pixels)
+        return cls(detector, sets, found, alpha, dataset is not None, pixels, tuned)
 
     @property
     def methods(self) -> list[str]:
@@ -127,7 +131,8 @@ class Evaluation:
         return (
             f"In percent, against {normal:,} normal images. "
             f"The positive class is {POSITIVE_CLASS}: FPR80 is the share of normal images flagged "
-            f"when 80% of outliers are. The last two columns are at alpha={alpha}."
+            f"when 80% of outliers are. The last two columns are at alpha={alpha}"
+            + (", but for joint at its tuned threshold." if self.tuned else ".")
             + (rare if any(name.startswith("caught") for name in self.columns) else "")
             + (pixels if self.pixels else "")
             + (seeds if self.repeats else "")
@@ -151,6 +156,7 @@ class Evaluation:
             "results": results,
             "seeds": len(self.alphas),
             "alpha": statistics.mean(self.alphas),
+            "tuned": self.tuned,
             "positive_class": POSITIVE_CLASS,
             "flagged": flagged,
             "images": {name or "normal": len(batch.names) for name, batch in self.sets.items()},

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
 from ..data import Batch
 from ..detection.detections import Detections
+
+SOFTWARE = "avoid_ext"  # in each mask, to tell it from a ground-truth mask of the same name
 
 
 class MaskWriter:
@@ -21,9 +24,12 @@ class MaskWriter:
         folder.mkdir(parents=True, exist_ok=True)
 
     def add(self, batch: Batch, found: Detections) -> None:
+        (info := PngInfo()).add_text("Software", SOFTWARE)
         for name, mask in zip(found.names, found.masks, strict=True):
-            Image.fromarray(mask * np.uint8(255)).save(file := io.BytesIO(), "PNG")
+            Image.fromarray(mask * np.uint8(255)).save(file := io.BytesIO(), "PNG", pnginfo=info)
             (path := self._path(name)).parent.mkdir(parents=True, exist_ok=True)
+            if path.is_file() and f"Software\0{SOFTWARE}".encode() not in path.read_bytes():
+                raise ValueError(f"cannot write {path}: a mask from elsewhere is there already")
             path.unlink(missing_ok=True)  # it may be a link to another file
             path.write_bytes(file.getvalue())
 

@@ -112,6 +112,7 @@ class Job:
             tolerance=self.recipe.tolerance,
             resolution=settings.resolution,
             channel_order=settings.channel_order,
+            automatic=settings.automatic,
         )
 
 

@@ -11,6 +11,7 @@ from ..calibration.same_part import merge_same_parts
 from ..calibration.splits import check_enough
 from ..data.subset import Subset
 from ..evidence.joint import Joint
+from ..features import DenseBackboneFeatures
 from ..features.tiling import pooled
 from .joint import Recipe, features_of, fit_joint
 from .variations import Variations
@@ -64,7 +65,12 @@ def fit_leaving_out(
     first, further = variations.make(images.select(indices), images.select(copies), recipe.seed)
     sources = np.concatenate([indices.repeat(variations.count - 1), copies])
     normal = features_of(recipe, further, groups[sources], first, groups[indices])
-    if deduplicate and any("patches" in kind.needs for kind in recipe.kinds):
+    # To a filter bank, two parts in one pose are as alike as two pictures of one part.
+    if (
+        deduplicate
+        and any(isinstance(x, DenseBackboneFeatures) for x in recipe.extractors)
+        and any("patches" in kind.needs for kind in recipe.kinds)
+    ):
         coarse = [pooled(one[None], SAME_PART_CELLS) for one in normal.validation.maps("patches")]
         renamed = np.arange(groups.max() + 1) + groups.max() + 1
         renamed[groups[indices]] = merge_same_parts(torch.cat(coarse).flatten(1), groups[indices])

@@ -24,9 +24,14 @@ from .leave_one_out import fit_leaving_out
 
 FEWEST = round(1 / DEFAULT_ALPHA) - 1
 PROBE = 100  # images, which tell whether the source has changed
-NEW_SOURCE = 0.25  # more of them than usual are flagged
+NEW_SOURCE = 0.5  # of them are flagged, so that a few bad images make no new source
 NEW_SURPRISE = 2.0  # without a calibration to compare with: a typical image's mean, in nats
+USUAL = 0.3  # the median p-value of a set that has not moved is above this
+COPIES = 0.75  # of a set have the highest score there is
 LEAK = "calibrating on them would raise the false-alarm rate"
+POOLED = "The latest calibration images are like the earlier ones, and have joined them."
+REPLACED = "The latest calibration images have replaced the earlier ones and any tuned threshold."
+REFITTED = "The source had changed, so joint was fitted anew, without earlier updates or tuning."
 
 
 def recalibrate(
@@ -57,22 +62,29 @@ def recalibrate(
     pictures = grouping.count_pictures(everything)
     check_enough("calibrating", FEWEST, pictures, len(new))
     if changed and (model.summary.left_out or pictures >= FEWEST_IMAGES):
-        return _refitted(_forgetting(model), new, grouping)
+        return _noting(_refitted(_forgetting(model), new, grouping), REFITTED)
 
     refuse_if_known(new, model.known["joint"], LEAK)
     chosen = np.random.default_rng(model.seed).permutation(grouping.without_copies(everything))
     scores = _joint_scores(model, data.images, new.indices[chosen], probe, probed)
+    if comparable and model.calibration:
+        _refuse_copies(model.calibration, scores["joint"])
+        if refit and not changed:
+            names = [data.names[index] for index in new.indices[chosen]]
+            _refuse_strays(model.calibration, scores["joint"], names)
     scores |= paper_scores(model, new.select(chosen))
+    had_calibration = model.calibration is not None
     earlier = model.calibration if refit and comparable and not changed else None
     if earlier is None or _has_drifted(earlier, scores["joint"]):
-        model, earlier = _forgetting(model, tuning=changed), None
+        model, earlier = _forgetting(model), None
     else:
         unused = ~are_known(new.select(chosen), model.known.get("calibration"))
         chosen, scores = chosen[unused], {name: x[unused] for name, x in scores.items()}
         if not len(chosen):
             return model
     calibration = calibration_of(scores, new.select(chosen), grouping.group[chosen])
-    return calibrated(model, _pooled(earlier, calibration), new.select(chosen))
+    model = calibrated(model, _pooled(earlier, calibration), new.select(chosen))
+    return _noting(model, POOLED if earlier else REPLACED) if had_calibration else model
 
 
 def _read(model: Model, source: TrainingSource) -> tuple[TrainingImages, Subset]:
@@ -96,12 +108,44 @@ def _is_new_source(model: Model, scores: dict[str, Scores]) -> bool:
         return bool(np.median(surprises.mean(0)) > NEW_SURPRISE)
     alpha = default_alpha(model.calibration, "joint")
     flagged = float(decide(model.calibration, "joint", scores["joint"], Rule(alpha)).is_ood.mean())
-    return flagged > alpha + NEW_SOURCE and _has_drifted(model.calibration, scores["joint"], 0.1)
+    return flagged > NEW_SOURCE and _has_drifted(model.calibration, scores["joint"], 0.1)
 
 
 def _has_drifted(calibration: Calibration, scores: Scores, level: float = 0.01) -> bool:
     (test := DriftTest(calibration, "joint")).add(scores)
     return test.result().p_value < level
+
+
+def _refuse_copies(calibration: Calibration, scores: Scores) -> None:
+    """A training image that was saved again has another fingerprint, but is in the memory bank."""
+    normal = calibration.of("joint")
+    telling = calibration.approximate and calibration.groups >= FEWEST
+    if telling and np.mean(scores >= normal[-1]) - np.mean(normal == normal[-1]) > COPIES:
+        raise ValueError(
+            "these images score as high as the best training image did when it was left out, "
+            f"so they seem to be copies of training images; {LEAK}"
+        )
+
+
+def _refuse_strays(calibration: Calibration, scores: Scores, names: list[str]) -> None:
+    """A few bad images among usual ones would set the threshold, and every defect would pass."""
+    strays = scores < calibration.of("joint")[0]
+    level = 0.1 if scores.min() < DriftTest(calibration, "joint").gross else 0.01
+    if not (0 < strays.mean() <= NEW_SOURCE and _has_drifted(calibration, scores, level)):
+        return
+    usual = np.median(calibration.p_values("joint", rest := scores[~strays])) > USUAL
+    if usual and not _has_drifted(calibration, rest):
+        worst = ", ".join(names[index] for index in scores.argsort()[: min(strays.sum(), 5)])
+        raise ValueError(
+            f"{strays.sum()} of these {len(scores)} images are far from normal, unlike the rest; "
+            f"the worst: {worst}. Remove them or, if they are normal, give them to update() "
+            "(calibrate --add)"
+        )
+
+
+def _noting(model: Model, note: str) -> Model:
+    kept = [x for x in model.summary.notes if x not in (POOLED, REPLACED, REFITTED)]
+    return replace(model, summary=replace(model.summary, notes=(*kept, note)))
 
 
 def _new_window(model: Model, source: TrainingSource) -> Window | None:
@@ -124,11 +168,10 @@ def _with_window(model: Model, source: TrainingSource, window: Window | None) ->
     return replace(model, preprocessing=replace(model.preprocessing, window=window, depths=depths))
 
 
-def _forgetting(model: Model, *, tuning: bool = True) -> Model:
-    """Without the earlier calibration's images, and perhaps the threshold tuned on them."""
+def _forgetting(model: Model) -> Model:
+    """Without the earlier calibration's images and the threshold tuned on them."""
     known = {name: model.known[name] for name in model.known if name != "calibration"}
-    summary = replace(model.summary, tuning=None) if tuning else model.summary
-    return replace(model, known=known, summary=summary)
+    return replace(model, known=known, summary=replace(model.summary, tuning=None))
 
 
 def _refitted(model: Model, images: Subset, grouping: Grouping) -> Model:
@@ -155,6 +198,10 @@ def _refitted(model: Model, images: Subset, grouping: Grouping) -> Model:
     if "all" in known:
         known["all"] = fingerprints(fitted, known["all"])
     summary = replace(model.summary, added=0, left_out=len(used) if approximate else 0)
+    if approximate:
+        summary = replace(
+            summary, images=len(images), duplicates=grouping.count_duplicates(len(images))
+        )
     return calibrated(replace(model, known=known, summary=summary), calibration, used)
 
 

@@ -62,7 +62,8 @@ def _score(name: str, data: Path, output: Path, seed: int) -> Results:
     for key, images in sets.items():
         found[key] = {method: detector.score_samples(images, method) for method in METHODS}
         surprises = torch.from_numpy(detector.detect(images).findings.surprises)
-        alone = [fusion(surprises * kept) for kept in torch.eye(surprises.shape[1])]
+        # A grey model's last kind is `colour`, which these grey images leave at zero.
+        alone = [fusion(surprises * kept) for kept in torch.eye(surprises.shape[1])[:5]]
         found[key]["terms"] = torch.stack(alone, 1).numpy()
         for method in REDUCED_METHODS if reduced else ():
             found[key][f"{method} bfloat16"] = reduced.score_samples(images, method)

@@ -10,6 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 from avoid_ext import Detector, Tolerance, example
+from avoid_ext.calibration.same_part import merge_same_parts
 from avoid_ext.data.subset import Subset
 from avoid_ext.data.tolerance import rotated
 from avoid_ext.example.plates import DEFECTS
@@ -204,7 +205,7 @@ def test_saving_repeating_and_tracing(inspector, train, good, tmp_path):
         inspector.score_samples(good[:3]),
     )
     assert (loaded.score_samples(good[:3]) == want).all()
-    assert (loaded.backbone, loaded.tolerance) == (None, Tolerance())
+    assert (loaded.backbone, loaded.tolerance) == (None, "auto")
     assert len(loaded.detect([])) == 0
     scorer, images = loaded.scorer(), torch.from_numpy(good[:3]).permute(0, 3, 1, 2)
     torch.compiler.reset()
@@ -268,3 +269,64 @@ def test_a_fit_keeps_a_bounded_sample(train, monkeypatch):
 def test_mistakes_are_named(clothes, options, message):
     with pytest.raises(ValueError, match=message):
         Detector(**options).fit(clothes[0][:120])
+
+
+def test_parts_in_similar_poses_do_not_chain_into_one_group():
+    arcs = [
+        torch.tensor([centre + 0.1 * step, 0.0]) for centre in range(0, 80, 10) for step in range(4)
+    ]
+    assert len(set(merge_same_parts(torch.stack(arcs), np.arange(32)))) == 8
+    chain = torch.stack([torch.arange(60.0), torch.zeros(60)], dim=1)
+    assert np.bincount(merge_same_parts(chain, np.arange(60))).max() <= 4
+
+
+def test_independent_parts_stay_independent(inspector):
+    assert inspector.summary.calibration_groups == 40
+
+
+def test_one_dark_training_frame_switches_nothing_off(train, good, plates):
+    detector = fitted(np.concatenate([train[:20], lit(train[20:21], 0.4)]))
+    assert detector.is_ood(lit(good[:5], 0.5)).all()
+    assert detector.is_ood(plates(300, 5, "stain")).all()
+
+
+def test_an_accepted_dark_image_leaves_other_brightnesses_unusual(inspector, good):
+    detector = copy(inspector).update(lit(good[:1], 0.4))
+    assert not detector.is_ood(lit(good[:1], 0.4)).any()
+    assert detector.is_ood(lit(good[1:5], 0.65)).all()
+
+
+def test_a_few_bad_images_do_not_replace_the_calibration(inspector, good, plates):
+    detector = copy(inspector)
+    for bad in (lit(good[20:24], 0.5), plates(300, 7, "stain")):
+        with pytest.raises(ValueError, match=rf"{len(bad)} of these \d+ images are far from"):
+            detector.calibrate(np.concatenate([good[:16], bad]))
+    assert detector.summary == inspector.summary
+    assert "have joined them" in str(detector.calibrate(good[:20]).summary)
+
+
+def test_saved_copies_of_training_images_do_not_calibrate(inspector, train):
+    noise = np.random.default_rng(0).integers(0, 2, train.shape, np.uint8)
+    with pytest.raises(ValueError, match="copies of training images"):
+        copy(inspector).calibrate(train ^ noise, refit=False)
+
+
+def test_a_new_calibration_drops_the_tuned_threshold(inspector, good, plates):
+    detector = copy(inspector).tune(plates(300, 5, "stain"))
+    detector.calibrate(lit(good[:20], 0.7), refit=False)
+    assert detector.summary.tuning is None
+    assert detector.is_ood(lit(good[20:], 0.7)).mean() < 0.25
+
+
+def test_a_loaded_detector_chooses_anew_what_the_first_fit_chose(inspector, tmp_path):
+    inspector.save(tmp_path / "model")
+    loaded = Detector.load(tmp_path / "model", device="cpu")
+    assert (loaded.size, loaded.evidence, loaded.methods, loaded.backbone) == (None,) * 4
+    assert "content" in loaded.fit(example.clothes()[0][:200], epochs=1).calibration.scores
+
+
+def test_the_scorer_exports_with_any_batch_size(inspector, good):
+    scorer, images = inspector.scorer(), torch.from_numpy(good[:5]).permute(0, 3, 1, 2)
+    dynamic = ({0: torch.export.Dim.DYNAMIC},)
+    exported = torch.export.export(scorer, (images[:3],), dynamic_shapes=dynamic).module()
+    assert np.allclose(exported(images), scorer(images), atol=1e-2)

@@ -52,6 +52,24 @@ def test_masks_are_not_written_among_the_images(command):
     assert "among the images" in err
 
 
+def test_masks_replace_only_their_own_kind(command):
+    truth = Path("plates/ground_truth/stain/000_mask.png")
+    before = truth.read_bytes()
+    status, _, err = command("score", "model", "plates/test/stain", "--masks", truth.parent)
+    assert (status, truth.read_bytes(), "from elsewhere" in err) == (2, before, True)
+    for _ in range(2):
+        assert command("score", "model", "plates/test/stain", "--masks", "masks")[0] == 0
+
+
+def test_evaluate_flags_by_a_tuned_threshold(command):
+    detector = Detector.load("model").tune("plates/test/missing_screw")
+    detector.save("tuned")
+    assert command("evaluate", "--model", "tuned", "--dataset", "plates", "--json", "j")[0] == 0
+    record = json.loads(Path("j").read_text())
+    flagged = 100 * detector.is_ood("plates/test/scratch").mean()
+    assert (record["tuned"], record["flagged"]["joint"]["ood"]["scratch"]) == (True, flagged)
+
+
 def test_evaluate_takes_the_mvtec_layout(command):
     flags = ["--dataset", "plates", "--json", "out.json", "--report", "report.html"]
     status, out, _ = command("evaluate", "--backbone", "none", *flags)

@@ -26,21 +26,22 @@ class Guard(Evidence):
 
     @classmethod
     def seen(cls, normal: NormalFeatures) -> Tensor:
-        """The feature's values that the range is to cover."""
+        """The feature's values that the range is to cover, the validation images' first."""
         return normal.validation[cls.needs[0]]
 
     @classmethod
     def fit(cls, normal: NormalFeatures) -> Fitted:
-        """The range allows for the images that are not in it, so none has to be left out."""
+        """The range allows for the images that are not in it, so none has to be left out.
+
+        A stray counts as within it, or among few images it would set the threshold for every kind.
+        """
         features = normal.validation[cls.needs[0]]
-        kind = cls(
-            normal_range=NormalRange.fit(cls.seen(normal), len(features), cls.margins(normal))
-        )
-        values = kind.normal_range(features).amax(1, keepdim=True)
-        return Fitted(kind, values, STEP, weight=0.0, tail_weight=1.0)
+        fitted, strays = NormalRange.fit(cls.seen(normal), len(features), cls.margins(normal))
+        values = fitted(features).amax(1, keepdim=True) * ~strays[: len(features), None]
+        return Fitted(cls(normal_range=fitted), values, STEP, weight=0.0, tail_weight=1.0)
 
     def updated(self, normal: NormalFeatures) -> Self:
-        wider = self.normal_range.widened(normal.validation[self.needs[0]], self.margins(normal))
+        wider = self.normal_range.extended(normal.validation[self.needs[0]], self.margins(normal))
         return self.changed(normal_range=wider)
 
     def forward(self, features: Features, explain: bool) -> Finding:

@@ -95,7 +95,7 @@ def _residuals(cells: Tensor, bank: Tensor, nearest: int, allowed: Tensor | None
         closeness = closeness.masked_fill(~allowed, -torch.inf)
     residuals = cells[:, None] - bank[closeness.topk(nearest).indices]
     best = residuals.square().sum(-1, keepdim=True).argmin(1, keepdim=True)
-    return residuals.take_along_dim(best, 1)[:, 0]
+    return residuals.gather(1, best.expand(-1, -1, -1, -1, cells.shape[3]))[:, 0]
 
 
 def _alignment(images: Subset) -> float:
