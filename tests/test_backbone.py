@@ -4,11 +4,14 @@ import json
 import shutil
 import subprocess
 import sys
+from unittest.mock import Mock
 
+import huggingface_hub
 import numpy as np
 import pytest
 import torch
 import transformers
+from huggingface_hub.errors import GatedRepoError
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
@@ -73,7 +76,7 @@ def test_the_backbone_sees_more_than_the_vaes_thumbnail(backed, clothes):
     assert (backed.preprocessing.height, backed.scorer("elbo").vae.shape) == (28, (1, 12, 12))
     explanation = backed.explain(clothes[1][:3])
     assert explanation.maps.shape == (3, 28, 28)
-    assert list(explanation.p_values)[-2:] == ["meaning", "patch"]
+    assert list(explanation.p_values)[-3:] == ["meaning", "patch", "colour"]
 
 
 @pytest.mark.parametrize(("shape", "read_at"), [((60, 40), (48, 40)), ((9, 9), (16, 16))])
@@ -106,10 +109,10 @@ def test_a_fit_repeats(backed, folder, clothes, saved, tmp_path):
 
 
 def test_calibrating_learns_the_new_normal(saved, digits, clothes):
-    detector = Detector.load(saved, device="cpu").calibrate(digits[:200])
-    assert_promised(detector, digits[200:], at_most=True)
+    detector = Detector.load(saved, device="cpu").calibrate(~digits[:200])
+    assert_promised(detector, ~digits[200:], at_most=True)
     assert detector.is_ood(clothes[1][:100]).mean() > 0.9
-    assert len(detector.scorer().kinds[-2].bank.bank) == 100
+    assert len(detector.scorer().kinds[-3].bank.bank) == 100
 
 
 def test_a_moved_backbone_is_accepted_and_another_refused(backed, saved, folder, clothes, tmp_path):
@@ -181,6 +184,51 @@ def test_what_cannot_be_a_backbone(folder, model_file, tmp_path):
     (copy / "model.safetensors").rename(copy / "pytorch_model.bin")
     with pytest.raises(ValueError, match=r"no \.safetensors"):
         load_pretrained(copy)
+
+
+def test_a_network_that_wants_bgr_is_refused(tmp_path):
+    sizes = {"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7, "num_attention_heads": 1}
+    transformers.MobileViTModel(transformers.MobileViTConfig(**sizes)).save_pretrained(tmp_path)
+    transformers.MobileViTImageProcessor().save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="takes its colours as BGR"):
+        BackboneFeatures.of(Backbone(load_pretrained(tmp_path), CPU, "float32"))
+
+
+def test_a_network_with_its_channels_last_is_refused(tmp_path):
+    timm = pytest.importorskip("timm")
+    sizes = {"embed_dim": 24, "depths": [1] * 4}
+    network = timm.create_model("swin_tiny_patch4_window7_224", **sizes)
+    timm.models.save_for_hf(network, tmp_path, model_args=sizes, safe_serialization=True)
+    with pytest.raises(ValueError, match="has the channels last"):
+        BackboneFeatures.of(Backbone(load_pretrained(tmp_path), CPU, "float32"))
+
+
+def test_a_cache_without_the_processors_file_is_completed(folder, tmp_path, monkeypatch):
+    cached = shutil.copytree(folder, tmp_path / "abc123", ignore=shutil.ignore_patterns("pre*"))
+    requests = []
+
+    def download(name, *, revision, allow_patterns, local_files_only=False):
+        if not local_files_only:
+            requests.append((name, revision))
+            shutil.copy(folder / "preprocessor_config.json", cached)
+        return cached
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    for _ in range(2):
+        origin = load_pretrained("maker/network@v2").origin
+        assert (origin.source, origin.revision) == ("maker/network", "abc123")
+    assert requests == [("maker/network", "v2")]
+
+
+@pytest.mark.parametrize(("gated", "advice"), [(True, "accept its terms"), (False, "OFFLINE")])
+def test_a_download_that_fails_says_why(monkeypatch, gated, advice):
+    def download(*_, **__):
+        raise GatedRepoError("401", response=Mock()) if gated else FileNotFoundError()
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", not gated)
+    with pytest.raises(ValueError, match=advice):
+        load_pretrained("maker/network")
 
 
 def test_nothing_is_imported_without_a_backbone(model_file):

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from .command import DATA_HELP, Parser, backbone_option
-from .outputs import check_outputs
+from .outputs import backbone_files, check_outputs
 
 
 def main() -> int:
@@ -19,7 +19,9 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     parser.add_running_flags()
     options = parser.parse_args()
-    check_outputs([options.output, options.report], [options.data])
+    check_outputs(
+        [options.output, options.report], [options.data, *backbone_files(options.backbone)]
+    )
 
     from ..audit import audit
     from ..data import named_or_path

@@ -228,6 +228,7 @@ def run(main: Callable[[], int]) -> NoReturn:
     """Exits with `main`'s status, with 2 after an error, or with 130 after Ctrl-C or SIGTERM."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
+    sys.stdout = sys.stdout or io.StringIO()  # None, if the shell has closed it
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
@@ -238,13 +239,22 @@ def run(main: Callable[[], int]) -> NoReturn:
     except KeyboardInterrupt as error:
         _stop("interrupted", error, 130)
     except BrokenPipeError:  # `| head` ends a command quietly
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _flush_or_discard()
         sys.exit(128 + signal.SIGPIPE)
     except Exception as error:
         expected = isinstance(error, OSError | ValueError | ImportError) and str(error)
         _stop(f"error: {error if expected else repr(error)}", error, 2)
 
 
+def _flush_or_discard() -> None:
+    """Python would try a failing stdout again as it ends, print the error, and exit with 120."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _stop(message: str, error: BaseException, status: int) -> NoReturn:
+    _flush_or_discard()
     print(printable("; ".join([message, *getattr(error, "__notes__", [])])), file=sys.stderr)
     sys.exit(status)

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,17 +12,32 @@ claims = ExitStack()  # `command.run` releases them
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Paths) -> None:
-    """Refuses an output that is an input, or one of the images of one, under whatever name."""
-    named, taken = [os.fspath(path) for path in inputs if path], []
+    """Claims each output until the command ends."""
+    refuse_inputs(outputs := list(outputs), inputs)
     for output in filter(None, outputs):
-        taken.append(output.resolve())
-        is_input = taken[-1] in map(Path.resolve, map(Path, named)) or _is_among(output, named)
-        if is_input or taken[-1] in taken[:-1]:
-            raise ValueError(f"cannot write {output}: this command uses that file already")
         if output.is_dir():
             raise ValueError(f"cannot write {output}: it is a folder")
         if output.is_file() or not output.exists():  # and not a pipe or a device
             claim(output)
+
+
+def refuse_inputs(outputs: Iterable[Path | None], inputs: Paths) -> None:
+    """Refuses an output that is an input, or one of the images of one, under whatever name."""
+    named = [os.fspath(path) for path in inputs if path]
+    taken = set(map(os.path.realpath, named))
+    for output in filter(None, outputs):
+        if os.path.realpath(output) in taken or _is_among(output, named):
+            raise ValueError(f"cannot write {output}: this command uses that file already")
+        taken.add(os.path.realpath(output))
+
+
+def backbone_files(backbone: str | os.PathLike[str] | None) -> list[Path]:
+    """Those of one that is given as a folder."""
+    if not (backbone and os.path.isdir(backbone)):
+        return []
+    from ..models.pretrained import files_in
+
+    return files_in(Path(backbone))
 
 
 def claim(output: Path) -> None:
@@ -30,7 +46,7 @@ def claim(output: Path) -> None:
         if output.is_file():
             os.close(os.open(output, os.O_WRONLY))
         if os.environ.get("RANK", "0") == "0":  # under torchrun, rank 0 alone writes
-            claims.enter_context(_locked(output.resolve()))
+            claims.enter_context(_locked(Path(os.path.realpath(output))))
     except BlockingIOError as error:
         raise ValueError(f"cannot write {output}: another run is writing it") from error
     except OSError as error:
@@ -60,7 +76,8 @@ def _is_among(output: Path, inputs: list[str]) -> bool:
 
     own = output.stat()
     for path in inputs:
-        with suppress(OSError, ValueError):  # the reader reports these
+        # The reader will report what there is to report.
+        with suppress(OSError, ValueError), warnings.catch_warnings(action="ignore"):
             for file in [(path, True), *files_of(path)]:
                 if (
                     not isinstance(file, Failure)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..runtime.options import DEFAULT_METHOD, METHODS
 from .command import DATA_HELP, Parser, load
-from .outputs import check_outputs, claim
+from .outputs import backbone_files, check_outputs, claim, refuse_inputs
 
 if TYPE_CHECKING:
     from ..data import Batch
@@ -74,7 +74,7 @@ def write(
     from ..report.rows import COLUMNS, EXPLAINED, csv_rows
     from ..runtime.progress import progress_bar
 
-    first = list(islice(scored, 1))  # a bad input must fail before an earlier CSV is emptied
+    first = list(islice(scored, 1))  # a bad input must fail before any output is begun
     outputs: list[Any] = [tally, gallery] if options.report else [tally]
     if options.masks:
         from ..report.masks import MaskWriter
@@ -97,7 +97,8 @@ def write(
 
 def main() -> int:
     options = parse()
-    check_outputs([options.output, options.report, options.json], [options.model, options.data])
+    outputs = [options.output, options.report, options.json]
+    check_outputs(outputs, [options.model, options.data])
 
     from ..data import Input, Shard, named_or_path, read_batches
     from ..report.gallery import Gallery
@@ -106,6 +107,7 @@ def main() -> int:
 
     with launched(options.device) as (processes, options.device):
         detector = load(options)
+        refuse_inputs(outputs, backbone_files(detector.backbone))
         explain = bool(options.explain or options.report or options.masks or options.json)
         detect = partial(detector.detect, method=options.method, explain=explain)
         nothing = detect([], options.alpha, fdr=options.fdr, threshold=options.threshold)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..report.text import printable
 from .command import DATA_HELP, Parser, fit
-from .outputs import check_outputs
+from .outputs import backbone_files, check_outputs
 
 
 def main() -> int:
@@ -22,10 +22,8 @@ def main() -> int:
     options = parser.parse_args()
 
     checkpoint = Path(f"{options.output}.checkpoint")
-    check_outputs(
-        [options.output, checkpoint],
-        [options.data, options.calibration, options.groups, options.region],
-    )
+    inputs = [options.data, options.calibration, options.groups, options.region]
+    check_outputs([options.output, checkpoint], [*inputs, *backbone_files(options.backbone)])
     if options.resume and not checkpoint.exists():
         raise ValueError(f"there is no {checkpoint} to resume from")
     if checkpoint.exists() and not options.resume:

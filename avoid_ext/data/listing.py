@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 from .parts import Failure
@@ -90,7 +90,7 @@ def walk(root: str) -> Iterator[str | Failure]:
             return
         stems = {os.path.splitext(name)[0] for name in names if not is_passed_over(name)}
         for name in names:
-            path, stem = os.path.join(folder, name), os.path.splitext(name)[0]
+            path = os.path.join(folder, name)
             if is_elsewhere(path):
                 continue
             if os.path.isdir(path):
@@ -103,12 +103,22 @@ def walk(root: str) -> Iterator[str | Failure]:
                     yield from inside(path)
             elif is_passed_over(name):
                 continue
-            elif MASK_ENDING.search(stem) and MASK_ENDING.sub("", stem) in stems:
+            elif is_mask(name, stems):
                 masks.append(path)
             elif os.path.isfile(path) or not os.path.exists(path):  # a dead link, but not a pipe
                 yield path
 
     yield from inside(root)
+    report_masks(masks)
+
+
+def is_mask(name: str, stems: Container[str]) -> bool:
+    """As a_mask.png is, if "a" is among the images' names without their suffixes."""
+    stem, endings = MASK_ENDING.subn("", os.path.splitext(name)[0])
+    return bool(endings) and stem in stems
+
+
+def report_masks(masks: Sequence[str]) -> None:
     if masks:
         more = f" and {len(masks) - 1:,} more" if len(masks) > 1 else ""
         warnings.warn(f"masks of other images were left out: {masks[0]}{more}", stacklevel=1)

@@ -18,7 +18,8 @@ DATASETS = (
     *("MNIST", "FashionMNIST", "KMNIST", "EMNIST", "QMNIST", "USPS", "Omniglot", "SEMEION"),
     *("CIFAR10", "CIFAR100", "SVHN", "STL10", "DTD", "GTSRB", "EuroSAT"),
     *("Flowers102", "Food101", "OxfordIIITPet", "FGVCAircraft", "Country211", "RenderedSST2"),
-    *("Caltech101", "Caltech256", "Imagenette", "Places365"),
+    *("Caltech101", "Caltech256", "Imagenette", "Places365", "SUN397", "INaturalist", "Kitti"),
+    *("CLEVRClassification", "VOCDetection", "VOCSegmentation"),
 )
 _TEST_SPLITS = {"Imagenette": "val", "Places365": "val"}  # where there is no "test"
 

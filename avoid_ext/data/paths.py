@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 
-from .listing import LIST_SUFFIXES, is_passed_over, is_pattern, listed, matching, walk
+from .listing import LIST_SUFFIXES, is_pattern, listed, matching, walk
 from .parts import Encoded, Failure, Part
 from .readers import stacks
 from .readers.array_files import array_file_blocks, is_table
@@ -57,7 +57,7 @@ def file_parts(file: Encoded, frame_step: int, *, named: bool = True) -> Iterato
         elif family == "archive":
             from .readers.archives import members
 
-            for member in members(file.name, lambda x: not is_passed_over(x)) if named else ():
+            for member in members(file.name) if named else ():
                 yield from (
                     [member] if isinstance(member, Failure) else file_parts(member, frame_step)
                 )

@@ -24,8 +24,6 @@ def shrink(block: Block, preprocessing: Preprocessing) -> Array:
     pixels, size = to_bytes(block, preprocessing), preprocessing.size_for(block.size)
     if pixels.shape[2:] == size:
         return pixels
-    if pixels.shape[2:] == block.size and (side := preprocessing.reduction_for(block.size)) > 1:
-        pixels = _reduced(pixels, side)
     # Channels-last uint8 is torch's vectorised path. It works in integers, channel by channel,
     # so the result does not depend on the batch, and grey saved as RGB stays grey.
     resized: torch.Tensor = torch.nn.functional.interpolate(
@@ -73,11 +71,3 @@ def colour_range(values: Array) -> int:
     """The most that any pixel's colours differ."""
     channels = values.swapaxes(0, 1)
     return int((reduce(np.maximum, channels) - reduce(np.minimum, channels)).max(initial=0))
-
-
-def _reduced(pixels: Array, side: int) -> Array:
-    """The mean of each block, as a JPEG decoder gives it at a reduced size."""
-    from PIL import Image
-
-    images = (Image.fromarray(x.transpose(1, 2, 0).squeeze()).reduce(side) for x in pixels)
-    return np.stack([np.atleast_3d(np.asarray(image)) for image in images]).transpose(0, 3, 1, 2)

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import truediv
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, Union
 
 import torch
@@ -60,8 +61,8 @@ class Preprocessing:
         depths: which of "8-bit" and "deep" the training images were. None, as in a model of release
             0.1, takes only grey images through the window.
         keeps_colour: for a grey model, images that have colour are read with it.
-        reduces: images far larger than needed are first averaged over blocks of 2, 4 or 8 pixels,
-            which a JPEG decoder can do at no cost.
+        reduces: a JPEG past `MAX_PIXELS` is decoded at a reduced size, and not refused. Smaller
+            ones never are, since a file would then not score as its decoded array does.
     """
 
     channels: int
@@ -92,12 +93,11 @@ class Preprocessing:
         return (self.height, self.width) if self.areas is None else within(size, self.areas)
 
     def reduction_for(self, size: Size) -> int:
-        """The side of those blocks. They fit the image exactly, and leave more than is needed."""
-        needed = REDUCED_MARGIN * max(self.size_for(size))
-        fits = (
-            x for x in (8, 4, 2) if not (size[0] % x or size[1] % x) and max(size) >= x * needed
-        )
-        return next(fits, 1) if self.reduces else 1
+        """By what a JPEG's decoder divides its sides, leaving more than is needed if it can."""
+        if not self.reduces or size[0] * size[1] <= MAX_PIXELS:
+            return 1
+        spare = min(map(truediv, size, self.size_for(size))) / REDUCED_MARGIN
+        return next((side for side in (8, 4) if side <= spare), 2)
 
     def batch_length(self, pixels: int) -> int:
         """How many images surely hold no more than that many pixels; at least one."""

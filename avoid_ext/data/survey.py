@@ -29,8 +29,8 @@ class Survey:
 
     def reading(self, size: Size, areas: tuple[int, int] | None = None) -> Preprocessing:
         """For one channel, until the images show that they have more."""
-        depths, reduces = tuple(sorted(self.depths)), areas is not None
-        return Preprocessing(1, *size, self.levels.window(), areas, depths, reduces=reduces)
+        depths = tuple(sorted(self.depths))
+        return Preprocessing(1, *size, self.levels.window(), areas, depths, reduces=True)
 
     def default_size(self) -> tuple[int, int]:
         """The median height and width, scaled down to the default long side if larger."""

@@ -11,6 +11,7 @@ SAMPLE_AN_IMAGE, MOST_SAMPLE = 4096, 1 << 21  # values
 HEADROOM = 1 / 8  # of the training range, on each side
 CORE, BULK = 0.04, 0.002  # the shares of the values beyond each at either end
 REACH = 2  # in widths of the bulk
+SHADES = 32  # distinct values, more than a sensor's faults have
 
 
 class Levels:
@@ -41,9 +42,9 @@ class Levels:
         core_low, bulk_low, bulk_high, core_high = np.quantile(
             values, [CORE, BULK, 1 - BULK, 1 - CORE], method="nearest"
         )
-        least = 0 if "f" in self.kinds else 255
-        high = _until_a_gap(values[values >= core_high] - core_low, least) + core_low
-        low = core_high - _until_a_gap(core_high - values[values <= core_low][::-1], least)
+        least, few = 0 if "f" in self.kinds else 255, BULK * len(values)
+        high = _until_a_gap(values[values >= core_high] - core_low, least, few) + core_low
+        low = core_high - _until_a_gap(core_high - values[values <= core_low][::-1], least, few)
         reach = max(REACH * (min(bulk_high, high) - max(bulk_low, low)), least)
         return float(max(low, bulk_low - reach)), float(min(high, bulk_high + reach))
 
@@ -62,9 +63,15 @@ class Levels:
         return low, high
 
 
-def _until_a_gap(widths: Array, least: float) -> float:
-    """The last of the ascending `widths` before the next one would be more than twice as wide."""
-    gaps = np.flatnonzero(
-        (np.diff(widths) > np.maximum(widths[:-1], least)) & (widths[:-1] + least > 0)
-    )
-    return float(widths[gaps[0] if len(gaps) else -1])
+def _until_a_gap(widths: Array, least: float, few: float) -> float:
+    """The last of the ascending `widths` before the next one would be more than twice as wide.
+
+    A small object on a plain background lies beyond such a gap too, but has shading of its own.
+    """
+    steps, before = np.diff(widths), np.maximum(widths[:-1], least)
+    for gap in np.flatnonzero((steps > before) & (before > 0)):
+        far = widths[gap + 1 :]
+        spread = np.subtract(*np.quantile(far, [0.75, 0.25]))
+        if len(far) <= few or len(np.unique(far)) < SHADES or spread <= before[gap]:
+            return float(widths[gap])
+    return float(widths[-1])

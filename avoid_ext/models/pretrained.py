@@ -104,7 +104,7 @@ def load_pretrained(source: StrPath, revision: str | None = None) -> Pretrained:
 def read_files(files: Path | Mapping[str, bytes]) -> Mapping[str, bytes]:
     """All that `load_from_files` needs, by name."""
     if isinstance(files, Path):
-        return {file.name: file.read_bytes() for file in _files_in(files)}
+        return {file.name: file.read_bytes() for file in files_in(files)}
     return files
 
 
@@ -115,7 +115,7 @@ def load_from_files(files: Mapping[str, bytes]) -> Pretrained:
         return replace(load_pretrained(folder), files=files)
 
 
-def _files_in(folder: Path) -> list[Path]:
+def files_in(folder: Path) -> list[Path]:
     return sorted({file for pattern in FILES for file in folder.glob(pattern)})
 
 
@@ -152,7 +152,7 @@ def _read(transformers: Any, folder: Path) -> tuple[Any, nn.Module]:
     see a folder of links to FILES alone, and are told the attention."""
     safe = {"local_files_only": True, "trust_remote_code": False}
     with TemporaryDirectory() as links:
-        for file in _files_in(folder):
+        for file in files_in(folder):
             Path(links, file.name).symlink_to(file)
         processor = transformers.AutoImageProcessor.from_pretrained(links, **safe)
         network, loading = transformers.AutoModel.from_pretrained(

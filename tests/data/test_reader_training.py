@@ -23,7 +23,7 @@ GREY_AS_RGB = COLOUR[..., :1].repeat(3, axis=3)
 def test_default_size(shapes, expected):
     training = read_training([np.zeros(shape, np.uint8) for shape in shapes])
     assert training.pixels.shape == (len(shapes), 1, *expected)
-    assert training.preprocessing == Preprocessing(1, *expected, depths=("8-bit",))
+    assert training.preprocessing == Preprocessing(1, *expected, depths=("8-bit",), reduces=True)
 
 
 @pytest.mark.parametrize("size", [7, 257, (8, 300), (8, 8, 8), 32.5, "32"])

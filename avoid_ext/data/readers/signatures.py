@@ -6,6 +6,7 @@ Family = Literal["png", "jpeg", "tiff", "heif", "dicom", "video", "array", "arch
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"mif1", b"msf1")
 _ARRAYS = (b"\x93NUMPY", *(b"\0\0" + bytes([code]) for code in (8, 9, 11, 12, 13, 14)))
 _VIDEO_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".mts")
+_MATROSKA = b"\x1a\x45\xdf\xa3"
 _ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
@@ -24,7 +25,7 @@ def family_of(name: str, file: BinaryIO) -> Family:
         if b"avif" in head[8:40] or head[8:12] == b"crx ":  # the second is Canon's raw format
             return "other"
         return "heif" if head[8:12] in _HEIF_BRANDS else "video"
-    if name.endswith(_VIDEO_SUFFIXES):
+    if name.endswith(_VIDEO_SUFFIXES) or head[8:12] == b"AVI " or head.startswith(_MATROSKA):
         return "video"
     if name.endswith((".dcm", ".dicom")):
         return "dicom"

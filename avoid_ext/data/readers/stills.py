@@ -1,6 +1,7 @@
 """Files of one image, and PIL images, as upright [1, 1 or 3, H, W] arrays of any bit depth."""
 
 import io
+import logging
 import struct
 from contextlib import suppress
 from typing import BinaryIO
@@ -17,6 +18,9 @@ from .orientation import swaps_sides, upright
 from .signatures import Family, family_of
 
 END_OF_JPEG = b"\xff\xd9"
+
+# Without a handler, libpng's remarks on colour profiles and interlacing would go to stderr.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 def decode(file: Encoded, preprocessing: Preprocessing | None = None) -> Block:
@@ -56,7 +60,7 @@ def size_if_8_bit(file: Encoded) -> Size | None:
 
 def decode_image(image: Image.Image) -> Array:
     """A caller's image is left as it is."""
-    check_pixel_count(image.height, image.width, MAX_JPEG_PIXELS)
+    check_pixel_count(image.height, image.width)
     image.load()  # a TIFF turns itself upright here
     return upright(_values(image), _orientation(image))
 
@@ -141,7 +145,7 @@ def _heif(stream: BinaryIO) -> Array:
     library = optional("pi_heif", "heif", "HEIC")
     try:
         image = library.open_heif(stream)
-        check_pixel_count(*image.size[::-1], MAX_JPEG_PIXELS)
+        check_pixel_count(*image.size[::-1])
         return as_nchw(np.atleast_3d(np.array(image)), "HWC")
     except (ValueError, EOFError, RuntimeError, SyntaxError) as error:
         raise ValueError(f"cannot decode it as HEIC: {error}") from error

@@ -22,7 +22,9 @@ JPEG = (6, 7)  # its decoder gives RGB
 
 def count(name: str, stream: BinaryIO) -> int:
     with _opened(stream, name) as file:
-        return _hidden_frames(file) or len(_pages(file))
+        frames = _hidden_frames(file) or len(_pages(file))
+        _refuse_truncated(file)
+        return frames
 
 
 def size_if_8_bit(stream: BinaryIO) -> Size | None:
@@ -67,10 +69,20 @@ def _pages(file: Any) -> list[Any]:
     return [page for page in pages if not (page.is_reduced or page.is_mask)] or pages[:1]
 
 
+def _refuse_truncated(file: Any) -> None:
+    """tifffile only logs that the chain of pages leads past the end."""
+    file.filehandle.seek(file.pages.next_page_offset)
+    link = file.filehandle.read(file.tiff.offsetsize)
+    if int.from_bytes(link, "little" if file.byteorder == "<" else "big") >= file.filehandle.size:
+        raise ValueError(f"the TIFF is truncated after page {len(file.pages)}")
+
+
 def _hidden_frames(file: Any) -> int:
     """ImageJ may write one page for a whole stack, whose frames then follow one another."""
     if len(file.pages) > 1 or not (file.is_imagej or file.is_shaped or file.is_stk):
         return 0
+    if file.is_imagej and file.pages.first.is_final and file.pages.first.samplesperpixel == 1:
+        return int(file.imagej_metadata.get("images", 1))  # `series` would hide a truncation
     series = file.series[0]
     return math.prod(series.shape) // file.pages.first.size if series.is_truncated else 0
 
