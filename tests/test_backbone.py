@@ -196,9 +196,11 @@ def test_a_network_that_wants_bgr_is_refused(tmp_path):
 
 def test_a_network_with_its_channels_last_is_refused(tmp_path):
     timm = pytest.importorskip("timm")
-    sizes = {"embed_dim": 24, "depths": [1] * 4}
-    network = timm.create_model("swin_tiny_patch4_window7_224", **sizes)
-    timm.models.save_for_hf(network, tmp_path, model_args=sizes, safe_serialization=True)
+    name, sizes = "swin_tiny_patch4_window7_224", {"embed_dim": 24, "depths": [1] * 4}
+    network = timm.create_model(name, **sizes)
+    config = {"architecture": name, "pretrained_cfg": network.pretrained_cfg, "model_args": sizes}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"num_classes": 1000}))
+    save_file(network.state_dict(), tmp_path / "model.safetensors")
     with pytest.raises(ValueError, match="has the channels last"):
         BackboneFeatures.of(Backbone(load_pretrained(tmp_path), CPU, "float32"))
 

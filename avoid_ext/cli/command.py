@@ -228,7 +228,7 @@ def run(main: Callable[[], int]) -> NoReturn:
     """Exits with `main`'s status, with 2 after an error, or with 130 after Ctrl-C or SIGTERM."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
-    sys.stdout = sys.stdout or io.StringIO()  # None, if the shell has closed it
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (a shell may close it)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

@@ -5,6 +5,7 @@ import numpy as np
 from .records import Array
 
 HIDDEN_SHARE = 0.5  # of the opaque pixels, which have the very colour of the transparent ones
+LEAST_PAGE = 0.25  # of the pixels are transparent; fewer are the corners of a picture in colours
 
 
 def without_alpha(values: Array) -> Array:
@@ -29,4 +30,6 @@ def _lies_in_alpha(colours: Array, alpha: Array) -> bool:
     opaque = alpha > alpha.min() / 2 + alpha.max() / 2
     page = colours.reshape(len(colours), -1)[:, alpha.argmin(), None, None]
     like_page = (colours == page).all(0)
+    if not like_page.all() and 1 - opaque.mean() < LEAST_PAGE:
+        return False
     return bool(min(like_page[opaque].mean(), like_page[~opaque].mean()) > HIDDEN_SHARE)

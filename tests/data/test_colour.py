@@ -50,3 +50,14 @@ def test_grey_and_colour_may_share_a_batch(detector, grey, stained):
 def test_a_colour_model_has_no_such_evidence(quick, clothes):
     images = clothes[0][:450].reshape(150, 3, 28, 28)
     assert "colour" not in quick(images).explain(images[:1]).p_values
+
+
+def test_a_grey_model_for_camera_images_sees_colour_too(clothes, grey, stained):
+    def enlarged(images):
+        return images.repeat_interleave(3, 2).repeat_interleave(3, 3)
+
+    detector = Detector(backbone=None, resolution=84, device="cpu").fit(enlarged(clothes[0][:30]))
+    found = detector.detect(enlarged(stained), explain=True)
+    assert found.is_ood.all()
+    assert all("colour" in reason for reason in found.reasons)
+    assert detector.is_ood(enlarged(grey)).mean() < 0.5

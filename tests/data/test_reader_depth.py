@@ -69,6 +69,12 @@ def test_a_file_of_the_other_depth_is_refused(tmp_path):
             read_images(given, read_training(fitted).preprocessing)
 
 
+def test_transparent_corners_change_no_picture():
+    image = np.zeros((20, 24, 2), np.uint8)
+    image[5:15, 5:15, 0], image[2:, :, 1] = GREY[5:15, 5:15], 255
+    assert np.array_equal(read_images(image, Preprocessing(1, 20, 24))[0, 0], image[..., 0])
+
+
 @pytest.mark.parametrize("ink", [0, 255])
 @pytest.mark.parametrize("mode", ["LA", "RGBA"])
 def test_a_picture_in_the_alpha_channel_is_shown(tmp_path, mode, ink):

@@ -10,6 +10,7 @@ from ..records import Array
 from . import optional
 
 DEFLATED = "1.2.840.10008.1.2.1.99"
+FOR_PILLOW = [f"1.2.840.10008.1.2.4.{x}" for x in (50, 90, 91)]  # baseline JPEG, and JPEG 2000
 
 
 def count(name: str, stream: BinaryIO) -> int:
@@ -25,8 +26,16 @@ def frames(stream: BinaryIO, step: int) -> Iterator[tuple[Array, Hashable | None
     stream.seek(0)
     if header.file_meta.get("TransferSyntaxUID") in (None, DEFLATED):  # these cannot be streamed
         stream = _read(stream, stop_before_pixels=False)
-    for index, frame in zip(indices, pixels.iter_pixels(stream, indices=indices), strict=True):
+    decoded = pixels.iter_pixels(stream, indices=indices, decoding_plugin=_plugin(header))
+    for index, frame in zip(indices, decoded, strict=True):
         yield _picture(pixels, header, index, frame), hash(str(known)) if known else None
+
+
+def _plugin(header: Any) -> str:
+    """pydicom would try GDCM first, which aborts the process on a damaged JPEG 2000 stream."""
+    syntax = header.file_meta.get("TransferSyntaxUID")
+    deep_colour = header.get("SamplesPerPixel") == 3 and header.get("BitsStored", 8) > 8
+    return "pillow" if syntax in FOR_PILLOW and not deep_colour else ""
 
 
 def _read(stream: BinaryIO, *, stop_before_pixels: bool) -> Any:
