@@ -109,8 +109,8 @@ def test_a_fit_repeats(backed, folder, clothes, saved, tmp_path):
 
 
 def test_calibrating_learns_the_new_normal(saved, digits, clothes):
-    detector = Detector.load(saved, device="cpu").calibrate(~digits[:200])
-    assert_promised(detector, ~digits[200:], at_most=True)
+    detector = Detector.load(saved, device="cpu").calibrate(digits[:200])
+    assert_promised(detector, digits[200:], at_most=True)
     assert detector.is_ood(clothes[1][:100]).mean() > 0.9
     assert len(detector.scorer().kinds[-3].bank.bank) == 100
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..report.text import printable
 from .command import DATA_HELP, Parser, groups_option, load
-from .outputs import check_outputs
+from .outputs import backbone_files, check_outputs, refuse_inputs
 
 
 def main() -> int:
@@ -35,6 +35,7 @@ def main() -> int:
     from ..data import named_or_path
 
     detector = load(options)
+    refuse_inputs([output], backbone_files(detector.backbone))
     if options.data:
         images, groups = named_or_path(options.data, train=False), groups_option(options.groups)
         detector.calibrate(images, groups=groups, refit=not options.no_refit)

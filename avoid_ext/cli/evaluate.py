@@ -15,7 +15,7 @@ from ..report.text import printable
 from ..runtime.files import write_atomically
 from ..runtime.options import DEFAULT_ALPHA, METHODS
 from .command import DATA_HELP, FIT_FLAGS, Parser, fit, load
-from .outputs import check_outputs
+from .outputs import backbone_files, check_outputs, refuse_inputs
 
 if TYPE_CHECKING:
     from ..data import Batch, Images, Preprocessing
@@ -107,6 +107,7 @@ def prepare(
         sources = {name: named_or_path(paths[name], train=False) for name in paths}
     if options.model:
         detector = load(options)
+        refuse_inputs([options.json, options.report], backbone_files(detector.backbone))
     else:
         for name, source in sources.items():  # an unreadable test image must not cost a whole fit
             names = read(
@@ -205,6 +206,7 @@ def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:
 def main() -> int:
     options = parse()
     inputs = [options.train, options.model, options.id, options.calibration, options.groups]
+    inputs += backbone_files(options.backbone)
     check_outputs(
         [options.json, options.report], [*inputs, options.dataset, options.region, *options.ood]
     )

@@ -12,7 +12,7 @@ from .estimators import Surprise
 
 # A primary kind's outliers lie just beyond the normal images, where any other evidence is noise.
 # What it misses and the others see lies far beyond them, so only that tail is added.
-SUPPORT_WEIGHT, SUPPORT_START = 0.5, 3.0
+SUPPORT_WEIGHT, SUPPORT_START = 0.25, 3.0
 
 
 class WeightedSum(Component, type_name="weighted_sum"):

@@ -26,7 +26,7 @@ FEWEST = round(1 / DEFAULT_ALPHA) - 1
 PROBE = 100  # images, which tell whether the source has changed
 NEW_SOURCE = 0.5  # of them are flagged, so that a few bad images make no new source
 NEW_SURPRISE = 2.0  # without a calibration to compare with: a typical image's mean, in nats
-USUAL = 0.3  # the median p-value of a set that has not moved is above this
+USUAL, MOVED = 0.3, 0.15  # median p-values, of a set that has not moved and of one that has
 COPIES = 0.75  # of a set have the highest score there is
 LEAK = "calibrating on them would raise the false-alarm rate"
 POOLED = "The latest calibration images are like the earlier ones, and have joined them."
@@ -106,9 +106,14 @@ def _is_new_source(model: Model, scores: dict[str, Scores]) -> bool:
     if model.calibration is None:
         surprises = -np.stack([scores[name] for name in model.joint.names])
         return bool(np.median(surprises.mean(0)) > NEW_SURPRISE)
-    alpha = default_alpha(model.calibration, "joint")
-    flagged = float(decide(model.calibration, "joint", scores["joint"], Rule(alpha)).is_ood.mean())
-    return flagged > NEW_SOURCE and _has_drifted(model.calibration, scores["joint"], 0.1)
+    calibration, joint = model.calibration, scores["joint"]
+    alpha = default_alpha(calibration, "joint")
+    if decide(calibration, "joint", joint, Rule(alpha)).is_ood.mean() > NEW_SOURCE:
+        return _has_drifted(calibration, joint, 0.1)
+    # Kinds that weigh little in `joint` may see a change that it does not.
+    medians = [np.median(calibration.p_values(name, scores[name])) for name in model.joint.names]
+    enough = len(joint) >= PROBE and not model.summary.left_out
+    return enough and sum(median < MOVED for median in medians) > 1
 
 
 def _has_drifted(calibration: Calibration, scores: Scores, level: float = 0.01) -> bool:

@@ -49,14 +49,15 @@ def isolation_forest(images: torch.Tensor) -> np.ndarray:
 
 
 def cleanvision(images: torch.Tensor) -> np.ndarray:
-    """The lowest of an image's scores, over all of its default checks."""
+    """The lowest of an image's scores, over its default checks but any that all images fail."""
     from cleanvision import Imagelab
 
     with TemporaryDirectory() as folder, redirect_stdout(StringIO()), redirect_stderr(StringIO()):
         for index, image in enumerate(images.permute(0, 2, 3, 1).squeeze(3).numpy()):
             Image.fromarray(image).save(f"{folder}/{index:05}.png")
         (lab := Imagelab(folder)).find_issues(n_jobs=1)
-    return lab.issues.sort_index().filter(like="_score").min(axis=1).to_numpy()
+    scores = lab.issues.sort_index().filter(like="_score")
+    return scores.loc[:, scores.nunique() > 1].min(axis=1).to_numpy()
 
 
 def quality_table(data: Path, output: Path) -> str:

@@ -3,6 +3,7 @@ import re
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -70,7 +71,10 @@ def test_the_decisions_page():
 
 def test_the_inspection_page(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run_examples("docs/inspection.md", command)
+    found = run_examples("docs/inspection.md", command)["found"]
+    defective = np.array(["/good/" not in name for name in found.names])
+    assert found.is_ood[defective].all()
+    assert found.is_ood[~defective].sum() <= 2
 
 
 @pytest.fixture(scope="module")
