@@ -153,7 +153,9 @@ def test_explain_points_at_a_spot_and_names_reasons(detector, clothes):
 
     for fault, reason in [("blurred", "smoother than normal"), ("noise", "rougher than normal")]:
         assert detector.explain(apply_fault(fault, images)).reasons.count(reason) > 25
-    for p_values in detector.explain(clothes[1][:400]).p_values.values():
+    evidence = detector.explain(clothes[1][:400]).p_values
+    assert (evidence.pop("colour") == 1).all()
+    for p_values in evidence.values():
         assert p_values.mean() == pytest.approx(0.5, abs=0.08)
 
 

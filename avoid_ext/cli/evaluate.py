@@ -195,7 +195,8 @@ def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:
 
     print_evaluation(evaluation)
     if options.json:
-        record = {**evaluation.record(), "settings": vars(options)}
+        settings = vars(options) | {"alpha": options.alpha or DEFAULT_ALPHA}
+        record = {**evaluation.record(), "settings": settings}
         write_atomically(options.json, json.dumps(record, indent=2, default=str).encode() + b"\n")
     if options.report:
         from ..report.page import write_evaluation_report

@@ -17,7 +17,7 @@ class Explanation:
     Attributes:
         maps: float32 [N, H, W] at the size of `Detector.preprocessing`, in standard deviations
             above normal images, which stay mostly below 4.
-        p_values: [N] for each kind of evidence, uniform on normal images.
+        p_values: [N] for each kind of evidence: uniform on normal images, or for a guard mostly 1.
         surprises: float32 [N] for each kind, in nats. Unlike p-values, they keep growing.
         reasons: each image's strongest evidence in words, whether or not the image is flagged.
     """

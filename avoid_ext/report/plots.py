@@ -38,7 +38,10 @@ def distribution(tally: Tally) -> str:
     axes.stairs(scored, edges, color="#222222", linewidth=1.5, label="scored images")
     threshold = float(histogram.to_axis(tally.threshold))
     axes.axvline(threshold, color=ALARM_COLOUR, linestyle="--", label="flagged to the left")
-    axes.xaxis.set_major_formatter(lambda place, _: f"{histogram.from_axis(place):.4g}")
+    ticks = histogram.from_axis(np.linspace(edges[0], edges[-1], 9)[1:-1])
+    steps = 10 ** np.floor(np.log10(np.gradient(ticks)))
+    ticks = np.unique(np.round(ticks / steps) * steps) + 0  # the sum has no negative zero
+    axes.set_xticks(histogram.to_axis(ticks), [f"{tick:.6g}" for tick in ticks])
     axes.set(xlabel=f"{tally.method} score (far ones are drawn closer)", ylabel="% of images")
     axes.legend(frameon=False)
     return _embed(figure)
