@@ -113,7 +113,7 @@ def _is_new_source(model: Model, scores: dict[str, Scores]) -> bool:
     # Kinds that weigh little in `joint` may see a change that it does not.
     medians = [np.median(calibration.p_values(name, scores[name])) for name in model.joint.names]
     enough = len(joint) >= PROBE and not model.summary.left_out
-    return enough and sum(median < MOVED for median in medians) > 1
+    return bool(enough and sum(median < MOVED for median in medians) > 1)
 
 
 def _has_drifted(calibration: Calibration, scores: Scores, level: float = 0.01) -> bool:

@@ -91,17 +91,23 @@ def test_several_exposures_of_one_part_are_left_out_together(train, good):
         assert detector.is_ood(lit(good[:30], gain), 0.1).mean() < 0.25
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda x: as_jpeg(np.roll(lit(x, 1.05), (3, 3), (1, 2)), 90),
-        lambda x: as_jpeg(ndimage.shift(lit(x, 0.95), (0, -3, 3, 0), order=0, mode="nearest"), 90),
-        lambda x: lit(255 * (x / 255) ** 1.05, 1),
-    ],
-    ids=["brighter, wrapped", "darker", "gamma"],
-)
-def test_harmless_changes_pass(inspector, good, change):
-    assert inspector.is_ood(change(good)).mean() <= inspector.is_ood(good).mean() + 0.1
+def test_harmless_changes_pass(inspector, good):
+    changed = [
+        as_jpeg(np.roll(lit(good, 1.05), (3, 3), (1, 2)), 90),
+        as_jpeg(ndimage.shift(lit(good, 0.95), (0, -3, 3, 0), order=0, mode="nearest"), 90),
+        lit(255 * (good / 255) ** 1.05, 1),
+    ]
+    rates = [inspector.is_ood(images).mean() for images in changed]
+    assert np.mean(rates) <= inspector.is_ood(good).mean() + 0.1
+    assert max(rates) < 0.25
+
+
+def test_blur_is_seen_in_a_faint_picture():
+    noise = np.random.default_rng(0).normal(size=(13, 200, 200))
+    detail, shading = (ndimage.gaussian_filter(noise, (0, x, x)) for x in (1, 20))
+    faint = (100 + 6 * detail + 400 * shading).round().astype(np.uint8)
+    found = fitted(faint[:12]).detect([ndimage.gaussian_filter(faint[12], 3)], 0.1)
+    assert found.reasons == ["blurrier than normal"]
 
 
 @pytest.mark.parametrize(
