@@ -59,6 +59,11 @@ def _parts(name: str) -> list[str]:
     return list(reversed(PurePosixPath(plain).parts)) or [""]
 
 
+def _label(cell: str) -> str:
+    """Two spellings of one patient would leak between the splits, where one group does no harm."""
+    return unicodedata.normalize("NFKC", cell).casefold()
+
+
 def _matches(rows: Rows, column: int, wanted: list[list[str]]) -> list[list[int]]:
     """For each image, the rows whose name ends most like its own. A name may lack its suffix."""
     by_name = defaultdict(list)
@@ -101,7 +106,7 @@ def _labels(
         )
     labels = []
     for name, found in zip(names, matches, strict=True):
-        if len(given := {rows[index][others[0]] for index in found}) > 1 or "" in given:
+        if len(given := {_label(rows[index][others[0]]) for index in found}) > 1 or "" in given:
             raise ValueError(f"{path} must give {name} one group, and gives {sorted(given)}")
         labels.append(given.pop())
     return labels

@@ -26,7 +26,7 @@ def test_a_table_as_people_save_it(tmp_path, header, row):
         row.format(name=x, group=group, number=at, stem=x[:-4], windows=x.replace("/", "\\"))
         for at, (x, group) in enumerate(ROWS)
     ]
-    assert read(tmp_path, header + "".join(rows)) == (["7", "8", "Lee, A", "Lee, A"], True)
+    assert read(tmp_path, header + "".join(rows)) == (["7", "8", "lee, a", "lee, a"], True)
 
 
 @pytest.mark.parametrize("header", ["", "patient\n"])
@@ -51,3 +51,11 @@ def test_a_label_a_line(tmp_path, header):
 def test_an_ambiguous_table_says_why(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, text)
+
+
+def test_spellings_of_one_label_are_one_group(tmp_path):
+    (path := tmp_path / "groups.csv").write_text(
+        "a.png,Zo\u00eb\nb.png,zoe\u0308\nc.png,zoe\n", "utf-8"
+    )
+    (first, second, third), _ = read_labels(path, ["a.png", "b.png", "c.png"])
+    assert first == second != third
