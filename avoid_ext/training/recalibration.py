@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..calibration.conformal import Calibration, Scores
-from ..calibration.drift import DriftTest
+from ..calibration.drift import LEVEL, DriftTest
 from ..calibration.fingerprints import are_known, fingerprints, refuse_if_known
 from ..calibration.grouping import Grouping, Indices, group_images
 from ..calibration.labels import Groups, Named, number_groups
@@ -116,7 +116,7 @@ def _is_new_source(model: Model, scores: dict[str, Scores]) -> bool:
     return bool(enough and sum(median < MOVED for median in medians) > 1)
 
 
-def _has_drifted(calibration: Calibration, scores: Scores, level: float = 0.01) -> bool:
+def _has_drifted(calibration: Calibration, scores: Scores, level: float = LEVEL) -> bool:
     (test := DriftTest(calibration, "joint")).add(scores)
     return test.result().p_value < level
 
@@ -135,7 +135,7 @@ def _refuse_copies(calibration: Calibration, scores: Scores) -> None:
 def _refuse_strays(calibration: Calibration, scores: Scores, names: list[str]) -> None:
     """A few bad images among usual ones would set the threshold, and every defect would pass."""
     strays = scores < calibration.of("joint")[0]
-    level = 0.1 if scores.min() < DriftTest(calibration, "joint").gross else 0.01
+    level = 0.1 if scores.min() < DriftTest(calibration, "joint").gross else LEVEL
     if not (0 < strays.mean() <= NEW_SOURCE and _has_drifted(calibration, scores, level)):
         return
     usual = np.median(calibration.p_values("joint", rest := scores[~strays])) > USUAL

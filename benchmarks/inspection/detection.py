@@ -13,7 +13,18 @@ from avoid_ext.report.localisation import PixelCounts
 from avoid_ext.report.metrics import measure
 
 from ..results import Results, cached, markdown, with_interval
-from .sets import BACKBONES, PIXELS_ONLY, SETS, files, fit, is_defective, model, open_set, shuffled
+from .sets import (
+    BACKBONES,
+    PIXELS_ONLY,
+    SETS,
+    files,
+    fit,
+    is_defective,
+    model,
+    on_each_set,
+    open_set,
+    shuffled,
+)
 
 CONTENDERS = (*BACKBONES, "PatchCore")
 FEW = {16: 1, 5: 4}  # images, and disjoint draws of that many
@@ -127,13 +138,7 @@ def main_tables(data: Path, output: Path) -> str:
 def few_table(data: Path, output: Path) -> str:
     rows = []
     for contender in BACKBONES:
-        runs = [
-            cached(
-                output / f"{name} {contender} few.npz",
-                partial(few_images, contender, open_set(data, name)),
-            )["auroc"]
-            for name in SETS
-        ]
+        runs = [run["auroc"] for run in on_each_set(few_images, "few", contender, data, output)]
         rows += [
             _with_mean(f"{contender}, {count} images", [run[str(count)].mean() for run in runs])
             for count in FEW

@@ -11,7 +11,7 @@ from scipy import ndimage
 from avoid_ext.data.inspection import InspectionSet
 
 from ..results import Results, cached, markdown
-from .sets import BACKBONES, SETS, files, fit, model, open_set, shuffled
+from .sets import BACKBONES, SETS, files, fit, model, on_each_set, open_set, shuffled
 
 # Images in a fit -> the draws for each set, and the pool of training images that they come from.
 DRAWS = {5: (8, 30), 20: (4, 30), 100: (3, 100 + 25)}
@@ -74,13 +74,7 @@ def changes(contender: str, dataset: InspectionSet, other: InspectionSet, output
 def draws_table(data: Path, output: Path) -> str:
     rows = []
     for contender in BACKBONES:
-        runs = [
-            cached(
-                output / f"{name} {contender} draws.npz",
-                partial(draws, contender, open_set(data, name)),
-            )["rates"]
-            for name in SETS
-        ]
+        runs = [run["rates"] for run in on_each_set(draws, "draws", contender, data, output)]
         for count in DRAWS:
             rates = 100 * np.concatenate([run[str(count)] for run in runs])
             (promised, found), error = rates.mean(0), rates[:, 1].std(ddof=1) / len(rates) ** 0.5

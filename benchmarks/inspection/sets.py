@@ -1,11 +1,15 @@
 """The inspection sets, and the detectors that are fitted to them."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from avoid_ext import Detector
 from avoid_ext.data.inspection import InspectionSet
+
+from ..results import Results, cached
 
 CHOSEN_ON = ("bottle", "screw", "commutator", "chest-xray")
 SETS = (*CHOSEN_ON, "transistor", "grid", "magnetic-tile")
@@ -39,3 +43,20 @@ def model(contender: str, dataset: InspectionSet, output: Path) -> Detector:
     if not path.exists():
         fit(contender, files(dataset.train)).save(path)
     return Detector.load(path)
+
+
+def on_each_set(
+    experiment: Callable[[str, InspectionSet], Results],
+    title: str,
+    contender: str,
+    data: Path,
+    output: Path,
+) -> list[Results]:
+    """In the order of SETS. Each result is kept in `output`, under a name that ends in `title`."""
+    return [
+        cached(
+            output / f"{name} {contender} {title}.npz",
+            partial(experiment, contender, open_set(data, name)),
+        )
+        for name in SETS
+    ]
