@@ -1,11 +1,11 @@
-# Builds avoid_kernels' two binaries. setup.py runs this and passes TORCH_ROOT and SOURCE_HASH.
+# Builds avoid_kernels' two binaries. setup.py runs this and passes TORCH_ROOT and SOURCE_HASH,
+# and for the CUDA kernels CMAKE_CUDA_COMPILER and CMAKE_CUDA_ARCHITECTURES.
 #
 # Torch is used through its headers and libraries alone: find_package(Torch) wants a GPU toolchain
 # whenever the wheel has CUDA. The stable ABI lets one build load under every torch from 2.10 on.
 cmake_minimum_required(VERSION 3.24)
 project(avoid_ext LANGUAGES CXX)
 
-set(AVOID_EXT_CUDA auto CACHE STRING "Build the CUDA kernels: 1, 0, or auto for where nvcc is")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CUDA_STANDARD 20)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -13,31 +13,14 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_SKIP_RPATH ON) # `import torch` has loaded libtorch before either binary is
 
-set(build_cuda OFF)
-if(AVOID_EXT_CUDA STREQUAL "auto")
-  find_program(NVCC NAMES $ENV{CUDACXX} nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH
-               PATHS /usr/local/cuda PATH_SUFFIXES bin)
-  if(NVCC)
-    set(CMAKE_CUDA_COMPILER ${NVCC})
-    set(build_cuda ON)
-  endif()
-elseif(AVOID_EXT_CUDA)
-  set(build_cuda ON)
-endif()
-
-# pybind11 reads the enabled languages, so this comes first. An nvcc that is found but does not
-# work stops the build here, where check_language would quietly leave the kernels out.
-if(build_cuda)
-  if(NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 89-real 90)
-  endif()
-  message(STATUS "Building the CUDA kernels; set AVOID_EXT_CUDA=0 to leave them out")
+# pybind11 reads the enabled languages, so this comes first. An nvcc that does not work stops the
+# build here, where check_language would quietly leave the kernels out.
+if(CMAKE_CUDA_COMPILER)
   enable_language(CUDA)
   string(REPLACE ";" " " cuda_architectures "${CMAKE_CUDA_ARCHITECTURES}")
-else()
-  message(STATUS "Building without the CUDA kernels")
 endif()
 
+find_package(Threads REQUIRED)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
@@ -50,8 +33,9 @@ target_link_libraries(stable_torch INTERFACE torch_cpu)
 
 file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/*/*_cpu.cpp)
 pybind11_add_module(_native NO_EXTRAS csrc/module.cpp ${cpu_sources})
-target_link_libraries(_native PRIVATE stable_torch)
+target_link_libraries(_native PRIVATE stable_torch Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(_native PRIVATE -Wall)
+target_precompile_headers(_native PRIVATE csrc/common/tensor.h) # torch's headers are parsed once
 set_source_files_properties(csrc/module.cpp PROPERTIES COMPILE_DEFINITIONS
   "AVOID_SOURCE_HASH=\"${SOURCE_HASH}\";AVOID_CUDA_ARCHITECTURES=\"${cuda_architectures}\"")
 install(TARGETS _native DESTINATION .)
@@ -74,7 +58,7 @@ endif()
 # A library of its own, loaded only where torch has CUDA. Its one symbol from libtorch_cuda is bound
 # at load time, so it also builds against a CPU-only torch.
 # The CUDA runtime is linked in, because torch's may be of another major version.
-if(build_cuda)
+if(CMAKE_CUDA_COMPILER)
   file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/*/*_cuda.cu)
   add_library(avoid_cuda MODULE ${cuda_sources})
   set_target_properties(avoid_cuda PROPERTIES CUDA_RUNTIME_LIBRARY Static)

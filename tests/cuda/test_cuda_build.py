@@ -19,7 +19,7 @@ needs_cuda_build = pytest.mark.skipif(
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the PATH")
 def test_no_kernel_spills_registers_or_has_a_stack(tmp_path):
-    """The oldest and the newest architecture. The build itself warns of spills in any."""
+    """The oldest architecture and an H100's. The build warns of spills in those it compiles."""
 
     def report(job):
         source, architecture = job

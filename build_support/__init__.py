@@ -1,0 +1,1 @@
+"""What pip needs to build avoid_ext. None of it is installed."""
