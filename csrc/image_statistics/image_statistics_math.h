@@ -64,8 +64,10 @@ AVOID_INLINE float cosine_scale(int frequency, int size) {
 }
 
 // Rounding to grey levels alone gives coefficients of about 0.3.
+constexpr float kLeastMagnitude = 0.3f;
+
 AVOID_INLINE Real log_magnitude(Real coefficient) {
-  return logarithm(absolute(coefficient) + 0.3f);
+  return logarithm(absolute(coefficient) + kLeastMagnitude);
 }
 
 // log(1 + |pixel - prediction|), which is zero just where the prediction is exact.

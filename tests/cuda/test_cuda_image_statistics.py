@@ -13,6 +13,19 @@ def test_equals_float64(kernels, shape, count):
     assert_statistics(kernels.image_statistics(images), images)
 
 
+@pytest.mark.parametrize("shape", [(33, 31), (64, 65), (71, 43, 3), (256, 256)])
+def test_sums_across_tiles(kernels, shape):
+    images = pictures(*shape, only=["noise", "framed", "nearly white"])
+    assert_statistics(kernels.image_statistics(images), images)
+
+
+def test_the_largest_residuals_with_no_variance(kernels):
+    """A chessboard's sums of squares are the largest, and its variance of residuals is zero."""
+    board = (torch.arange(256)[:, None] + torch.arange(256)) % 2 * 255
+    images = torch.stack([board, torch.full_like(board, 255)]).byte()[:, None]
+    assert_statistics(kernels.image_statistics(images), images)
+
+
 def test_result_depends_on_neither_the_batch_nor_the_strides(kernels):
     images = pictures(9, 20)[:5, :, :, ::2]
     alone = kernels.image_statistics(images[4:].contiguous())

@@ -51,6 +51,9 @@ Number __shfl_xor_sync(unsigned mask, Number value, int distance) {
 }
 
 inline float cospif(float half_turns) { return std::cos(M_PI * half_turns); }
+inline int __popc(unsigned bits) { return std::popcount(bits); }
+#define __logf logf  // glibc declares that name, and does not export it
+using std::min;
 
 using cudaError_t = const char*;  // what went wrong
 using cudaStream_t = void*;
