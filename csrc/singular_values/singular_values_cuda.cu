@@ -5,10 +5,11 @@
 // column t where columns are, and on value t during bisection: no product needs a sum across
 // threads. rank_search adds a kernel with a thread for each image.
 //
-// Precision: float32, with every sum in an order that depends on the matrix's shape alone.
+// Precision: float32, with every sum in an order that depends only on the matrix's shape and on
+// which memory holds it.
 //
 // Limits: a matrix too large for shared memory (above 120 x 120 in 64 KB, 236 x 236 in 227 KB) is
-// held in global memory instead.
+// held in global memory instead. There eight threads share eight rows, so that loads are coalesced.
 #include "common/launch.cuh"
 #include "common/warp.cuh"
 #include "singular_values/singular_values.h"
@@ -19,7 +20,10 @@ namespace {
 // Rows and columns are swept four at a time, into four sums. That overlaps the loads, and rounds
 // less than one running sum. Unrolling them further spills registers.
 constexpr int kSweep = 4;
+// This many float4 are one cache line of global memory.
+constexpr int kGroup = 8;
 constexpr int kMostWarps = kLongestSide / kWarp;
+constexpr int64_t kMostOverflowFloats = 16 << 20;
 
 // What the column sweep needs of a row: its weights in the two reflections that it has yet to
 // receive, and its element in the column that is being reflected.
@@ -27,18 +31,21 @@ struct alignas(16) RowTerms {
   float left, dot, leading;
 };
 
-// Where each array starts in a block's working memory, in floats. The matrix comes first, and is
-// padded with zeros to whole sweeps.
+// Where each array starts in shared memory, in floats. The matrix comes first if it is on the chip.
+// It is padded with zeros to whole sweeps there, and to whole groups and cache lines otherwise.
 struct Layout {
   int rows, columns, pitch;
-  int row_terms, pending, right, diagonal, off_diagonal, partial_sums, corner, floats;
+  int row_terms, left, pending, right, diagonal, off_diagonal, partial_sums, corner, floats;
 
-  explicit Layout(const SpectrumProblem& problem) {
-    rows = divide_up(problem.rows, kSweep) * kSweep;
-    columns = divide_up(problem.columns, kSweep) * kSweep;
-    pitch = columns | kSweep;  // an odd number of float4, so that rows start in different banks
-    row_terms = rows * pitch;
-    pending = row_terms + rows * sizeof(RowTerms) / sizeof(float);
+  Layout(const SpectrumProblem& problem, bool on_chip) {
+    const int tall = on_chip ? kSweep : kGroup, wide = on_chip ? kSweep : kGroup * kSweep;
+    rows = divide_up(problem.rows, tall) * tall;
+    columns = divide_up(problem.columns, wide) * wide;
+    // An odd number of float4 starts the rows in different banks.
+    pitch = on_chip ? columns | kSweep : columns;
+    row_terms = on_chip ? rows * pitch : 0;
+    left = row_terms + rows * sizeof(RowTerms) / sizeof(float);
+    pending = left + (on_chip ? 0 : rows);
     right = pending + columns;
     diagonal = right + columns;
     off_diagonal = diagonal + rows;
@@ -79,6 +86,44 @@ AVOID_INLINE float sweep_row(const float* row, float left, const float* pending,
   return (sums.x + sums.y) + (sums.z + sums.w);
 }
 
+// The same for this thread's row of a matrix in global memory, if that is row `first` or later.
+// Each thread of a group takes every eighth sweep of all the group's rows. Every thread must call.
+AVOID_INLINE float sweep_rows_in_groups(const float* matrix, const float* memory, int first,
+                                        const Layout& layout) {
+  const int member = threadIdx.x % kGroup, top = threadIdx.x - member;
+  float sums[kGroup] = {};
+  if (top + kGroup > first && top < layout.rows) {
+    const float4 a = load_four(memory + layout.left + top);
+    const float4 b = load_four(memory + layout.left + top + 4);
+    const float left[] = {a.x, a.y, a.z, a.w, b.x, b.y, b.z, b.w};
+    AVOID_KEEP_LOOP
+    for (int column = (first / (kGroup * kSweep) * kGroup + member) * kSweep;
+         column < layout.columns; column += kGroup * kSweep) {
+      const float4 update = load_four(memory + layout.pending + column);
+      const float4 direction = load_four(memory + layout.right + column);
+      AVOID_UNROLL
+      for (int i = 0; i < kGroup; ++i) {
+        const float4 elements = load_four(matrix + ((top + i) * layout.pitch + column));
+        sums[i] += fmaf(-left[i], update.x, elements.x) * direction.x;
+        sums[i] += fmaf(-left[i], update.y, elements.y) * direction.y;
+        sums[i] += fmaf(-left[i], update.z, elements.z) * direction.z;
+        sums[i] += fmaf(-left[i], update.w, elements.w) * direction.w;
+      }
+    }
+  }
+  // Each round hands half of the rows to a partner, until a thread has only its own.
+  AVOID_UNROLL
+  for (int half = kGroup / 2; half > 0; half /= 2) {
+    AVOID_UNROLL
+    for (int i = 0; i < kGroup / 2; ++i) {
+      if (i >= half) continue;
+      const float lower = sums[i], upper = sums[i + half];
+      sums[i] = (member & half ? upper : lower) + from_partner(member & half ? lower : upper, half);
+    }
+  }
+  return sums[0];
+}
+
 // Applies both reflections to a column, over the sweeps from row `first`. Returns its product with
 // the leading column.
 AVOID_INLINE float sweep_column(float* column, float pending, float right, const RowTerms* rows,
@@ -105,9 +150,9 @@ AVOID_INLINE float sweep_column(float* column, float pending, float right, const
 // Step k reflects row k onto the diagonal, and then column k onto the element below it. The second
 // reflection is A -= left pending^T; it is put off until the next step sweeps the columns anyway,
 // so each step writes the matrix once. Finished rows and columns take part with weights of zero.
-AVOID_INLINE float2 bidiagonalise(int size, const Layout& layout, float* memory) {
+template <bool OnChip>
+AVOID_INLINE float2 bidiagonalise(int size, const Layout& layout, float* matrix, float* memory) {
   const int thread = threadIdx.x;
-  float* const matrix = memory;
   RowTerms* const row_terms = reinterpret_cast<RowTerms*>(memory + layout.row_terms);
   float *const all_pending = memory + layout.pending, *const all_right = memory + layout.right;
   const bool has_column = thread < layout.columns;
@@ -117,6 +162,7 @@ AVOID_INLINE float2 bidiagonalise(int size, const Layout& layout, float* memory)
   float right = has_column ? matrix[thread] : 0.0f;  // this column's element of row k
   for (int k = 0;; ++k) {
     if (thread == k) memory[layout.corner] = right;
+    if (!OnChip && thread < layout.rows) memory[layout.left + thread] = left;
     if (has_column) {
       all_pending[thread] = pending;
       all_right[thread] = thread > k ? right : 0.0f;
@@ -128,10 +174,11 @@ AVOID_INLINE float2 bidiagonalise(int size, const Layout& layout, float* memory)
     const float head = memory[layout.corner] + across.shift;
 
     RowTerms terms{};
+    float rest = OnChip ? 0.0f : sweep_rows_in_groups(matrix, memory, k + 1, layout);
     if (thread > k && thread < size) {
       const float* const row = matrix + thread * layout.pitch;
       const float first = fmaf(-left, all_pending[k], row[k]);
-      const float rest = sweep_row(row, left, all_pending, all_right, k + 1, layout.columns);
+      if (OnChip) rest = sweep_row(row, left, all_pending, all_right, k + 1, layout.columns);
       const float dot = (first * head + rest) * across.scale;
       terms = {left, dot, first - dot * head};
     }
@@ -158,29 +205,32 @@ AVOID_INLINE float2 bidiagonalise(int size, const Layout& layout, float* memory)
 template <bool OnChip>
 __global__ void __launch_bounds__(kLongestSide, OnChip ? 4 : 2)
     spectrum_kernel(Overflow overflow, SpectrumProblem problem, Layout layout, float* values) {
-  float* const memory = working_memory<OnChip>(overflow);
-  float *const diagonal = memory + layout.diagonal, *const off_diagonal =
-                                                        memory + layout.off_diagonal;
+  float* const matrix = working_memory<OnChip>(overflow);
+  float* const memory = reinterpret_cast<float*>(shared_memory);
+  // Known to be in whole float4, these are loaded four rows at a time.
+  float* const diagonal = memory + layout.diagonal / kSweep * kSweep;
+  float* const off_diagonal = memory + layout.off_diagonal / kSweep * kSweep;
+  const int rows = layout.rows / kSweep * kSweep;
   const int thread = threadIdx.x, size = problem.rows;
   for (int64_t index = blockIdx.x; index < problem.batch * problem.channels; index += gridDim.x) {
     if (problem.is_int16) {
-      read_column<int16_t>(problem, index, layout, memory);
+      read_column<int16_t>(problem, index, layout, matrix);
     } else {
-      read_column<uint8_t>(problem, index, layout, memory);
+      read_column<uint8_t>(problem, index, layout, matrix);
     }
-    const float2 squares = bidiagonalise(size, layout, memory);
+    const float2 squares = bidiagonalise<OnChip>(size, layout, matrix, memory);
 
     const float total = block_sum(squares.x + squares.y, memory + layout.partial_sums + kMostWarps);
     const float scale = total > 0.0f ? 1.0f / total : 0.0f;
-    if (thread < size) {
+    if (thread < rows) {  // the padding adds values of zero
       diagonal[thread] = squares.x * scale;
       off_diagonal[thread] = squares.y * scale;
     }
     __syncthreads();
     if (thread < size) {
-      float value[1] = {static_cast<float>(size - 1 - thread)};
-      const Bidiagonal matrix{diagonal, off_diagonal};
-      bisect(&matrix, size, value);
+      float value[1] = {static_cast<float>(rows - 1 - thread)};
+      const Bidiagonal reduced{diagonal, off_diagonal};
+      bisect(&reduced, rows, value);
       values[index * size + thread] = sqrtf(total) * value[0];
     }
   }
@@ -197,11 +247,21 @@ __global__ void __launch_bounds__(kWarp)
 
 Tensor decompose(const Launcher& launcher, const Tensor& images, const SpectrumProblem& problem) {
   const Tensor result = allocate_values(images, problem);
-  const Layout layout(problem);
-  launcher.launch_with_memory(spectrum_kernel<true>, spectrum_kernel<false>,
-                              problem.batch * problem.channels,
-                              divide_up(problem.columns, kWarp) * kWarp, layout.floats, problem,
-                              layout, result.mutable_data_ptr<float>());
+  float* const values = result.mutable_data_ptr<float>();
+  const int64_t matrices = problem.batch * problem.channels;
+  const int threads = divide_up(problem.columns, kWarp) * kWarp;
+  const Layout whole(problem, true), vectors(problem, false);
+  const int bytes = whole.floats * sizeof(float);
+  if (bytes <= launcher.attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin)) {
+    launcher.launch(spectrum_kernel<true>, matrices, threads, bytes, {}, problem, whole, values);
+    return result;
+  }
+  // Not launch_with_memory, because the vectors stay in shared memory.
+  const int64_t floats = vectors.rows * vectors.pitch;
+  const int64_t blocks = std::min(matrices, divide_up(kMostOverflowFloats, floats));
+  const Tensor buffer = allocate(images, {blocks, floats}, ScalarType::Float);
+  launcher.launch(spectrum_kernel<false>, blocks, threads, vectors.floats * sizeof(float),
+                  {buffer.mutable_data_ptr<float>(), floats}, problem, vectors, values);
   return result;
 }
 

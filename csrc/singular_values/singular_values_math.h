@@ -48,6 +48,20 @@ struct Bidiagonal {
   const float *diagonal, *off_diagonal;
 };
 
+// A GPU divides in about ten instructions, and has a reciprocal within one ulp in a single one. The
+// recurrence below forgives that ulp, and its pivots and their reciprocals are normal floats.
+AVOID_INLINE Real over_pivot(Real value, Real pivot) {
+#if defined(__CUDA_ARCH__)
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(pivot));
+  return value * reciprocal;
+#elif defined(__CUDACC__)
+  return value * (1.0f / pivot);
+#else
+  return value / pivot;
+#endif
+}
+
 // Finds Count values at once, one of each matrix, to overlap their divisions. `values` holds on
 // entry how many values are smaller than the one wanted, and on return the value as a part of the
 // Frobenius norm.
@@ -70,7 +84,7 @@ AVOID_INLINE void bisect(const Bidiagonal* matrices, int size, Real (&values)[Co
       for (int i = 0; i < Count; ++i) {
         const Real pivot = (matrices[i].diagonal[row] + carry[i]) + 0x1p-110f;  // never zero
         below[i] += pivot < 0.0f ? splat(1.0f) : splat(0.0f);
-        carry[i] = carry[i] / pivot * matrices[i].off_diagonal[row] + shift[i];
+        carry[i] = over_pivot(carry[i], pivot) * matrices[i].off_diagonal[row] + shift[i];
       }
     }
     AVOID_UNROLL

@@ -25,7 +25,7 @@ def test_equals_float64(kernels, shape):
     check(kernels, pictures(*shape))
 
 
-@pytest.mark.parametrize("shape", [(120, 120), (61, 255)])
+@pytest.mark.parametrize("shape", [(120, 120), (61, 255), (131, 121)])
 def test_either_side_of_the_shared_memory_limit(kernels, shape):
     check(kernels, pictures(*shape, only=[*HARDEST, "all 0"]))
 
