@@ -35,7 +35,6 @@ file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/*/*_cpu.cpp)
 pybind11_add_module(_native NO_EXTRAS csrc/module.cpp ${cpu_sources})
 target_link_libraries(_native PRIVATE stable_torch Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(_native PRIVATE -Wall)
-target_precompile_headers(_native PRIVATE csrc/common/tensor.h) # torch's headers are parsed once
 set_source_files_properties(csrc/module.cpp PROPERTIES COMPILE_DEFINITIONS
   "AVOID_SOURCE_HASH=\"${SOURCE_HASH}\";AVOID_CUDA_ARCHITECTURES=\"${cuda_architectures}\"")
 install(TARGETS _native DESTINATION .)
