@@ -27,7 +27,7 @@ def audit(
     frame_step: int = 1,
     seed: int = 0,
     device: Device = None,
-    precision: str = "float32",
+    precision: str = "auto",
 ) -> Audit:
     """Finds the outliers, duplicates and unreadable files among images with up to 15% of junk.
 

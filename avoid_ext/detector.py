@@ -26,7 +26,7 @@ from .detection.model import Model
 from .detection.settings import AUTOMATIC, Names, Settings, as_names
 from .detection.summary import Summary
 from .formats.model_file import load_model, save_model
-from .models import private_copy
+from .models import VAE, private_copy
 from .runtime.devices import Device, choose_device, choose_precision
 from .runtime.files import StrPath
 from .runtime.options import AUTO, DEFAULT_METHOD
@@ -55,7 +55,9 @@ class Detector:
             default the median training shape, scaled down to a long side of 64.
         seed: decides the splits, the initial weights and the noise.
         device: by default a GPU if the kernels run on one, else the CPU.
-        precision: "bfloat16" runs the networks in that type, where the device has it.
+        precision: "auto" runs the default backbone in int8 on camera images, on a CPU that has
+            int8 products, and all else in float32. "float32" and "bfloat16" are for all networks,
+            and "int8" is for a DINOv2 backbone.
         n_id: DEC's reference rank; by default 5/8 of the short side.
         compressor: what measures DEC's complexity: "svd", "jpeg" or "png".
         vae: your own VAE (see `avoid_ext.models.protocol`). The detector works on a copy.
@@ -72,6 +74,8 @@ class Detector:
         region: a mask, as an image file or an array, that is white or true where to look.
         channel_order: "bgr" for OpenCV's arrays. Files and PIL images are not affected.
         frame_step: only every so many frames of a video or a stack are read.
+        likelihood: of the VAE's pixels: the paper's "logistic" mixture, or "bernoulli".
+        prior_target: what PHP's prior is fitted to: the posteriors' "samples", or their "means".
 
     Attributes:
         cuda_graphs: whether repeated small batches on a GPU are replayed from CUDA graphs. Clear
@@ -87,7 +91,7 @@ class Detector:
         size: int | tuple[int, int] | None = None,
         seed: int = 0,
         device: Device = None,
-        precision: str = "float32",
+        precision: str = AUTO,
         n_id: int | None = None,
         compressor: str = "svd",
         vae: nn.Module | None = None,
@@ -100,6 +104,8 @@ class Detector:
         region: Any = None,
         channel_order: str = "rgb",
         frame_step: int = 1,
+        likelihood: str = "logistic",
+        prior_target: str = "samples",
     ) -> None:
         self.size: int | tuple[int, int] | None = size
         self.seed: int = seed
@@ -117,6 +123,8 @@ class Detector:
         self.region: Any = region
         self.channel_order: str = channel_order
         self.frame_step: int = frame_step
+        self.likelihood: str = likelihood
+        self.prior_target: str = prior_target
         self._model: Model | None = None
         self._settings()
 
@@ -172,9 +180,10 @@ class Detector:
         from .training.recalibration import recalibrate
 
         fitted, deduplicate = self._fitted(), bool(self.deduplicate)
-        comparable = fitted.precision == self.precision
+        precision = fitted.precision if self.precision == AUTO else self.precision
+        comparable = fitted.precision == precision
         with self._shielded():
-            model = replace(fitted, precision=self.precision, deduplicate=deduplicate)
+            model = replace(fitted, precision=precision, deduplicate=deduplicate)
             self._model = recalibrate(
                 model, self._input(images), groups, refit=refit, comparable=comparable
             )
@@ -337,6 +346,10 @@ class Detector:
         for name in AUTOMATIC.keys() & model.automatic:
             if name != "size" or vae is None:  # the user's VAE may take no other
                 setattr(detector, name, AUTOMATIC[name])
+        if isinstance(model.networks.vae, VAE):
+            detector.likelihood = model.networks.vae.architecture.likelihood
+        if model.paper and model.paper.prior:
+            detector.prior_target = model.paper.prior.target
         match model.paper and model.paper.complexity:
             case Complexity(n_id=n_id):
                 detector.n_id = n_id

@@ -34,7 +34,7 @@ def main() -> int:
         frame_step=options.frame_step,
         seed=options.seed,
         device=options.device,
-        precision=options.precision or "float32",
+        precision=options.precision or "auto",
     )
     write_audit_rows(options.output, result, excel=options.excel)
     print(result, file=sys.stdout if options.output else sys.stderr)

@@ -188,7 +188,7 @@ def fit(
         size=options.size,
         seed=options.seed,
         device=options.device,
-        precision=options.precision or "float32",
+        precision=options.precision or "auto",
         n_id=options.n_id,
         compressor=options.compressor or "svd",
         backbone=backbone_option(options.backbone),

@@ -7,8 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import TypeVar
 
-import torch
-
+from ..runtime.threads import own_threads, thread_count, use_one_thread
 from .parts import Block, Encoded, Failure, Part
 from .records import Array, Preprocessing
 
@@ -37,7 +36,8 @@ def converted(
     """Load the parts and apply `change` to their pixels, in order."""
 
     def work(part: Part) -> list[Block | Failure]:
-        return _change(load(part, preprocessing), change, preprocessing)
+        with own_threads():
+            return _change(load(part, preprocessing), change, preprocessing)
 
     for results in map_parts(work, parts):
         yield from results
@@ -66,7 +66,7 @@ def _is_large(file: Encoded) -> bool:
 
 def map_parts(work: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator[Result]:
     """`map`, with files on a thread pool that starts at the second, unless they are tiny."""
-    threads = torch.get_num_threads()
+    threads = thread_count()
     pending: deque[Future[Result]] = deque()
     pool = None
     after_file = False
@@ -79,7 +79,7 @@ def map_parts(work: Callable[[Part], Result], parts: Iterable[Part]) -> Iterator
                 and (pending or _is_large(part))
             ):
                 if pool is None:
-                    pool = ThreadPoolExecutor(threads, thread_name_prefix="image-reader")
+                    pool = ThreadPoolExecutor(threads, "image-reader", use_one_thread)
                     stack.callback(pool.shutdown, cancel_futures=True)
                 pending.append(pool.submit(work, part))
                 if len(pending) >= LOOK_AHEAD * threads:

@@ -3,7 +3,7 @@
 from torch import Tensor
 from torch.nn import functional
 
-from ..runtime.chunks import in_chunks
+from ..runtime.chunks import joined, map_chunks
 
 Size = tuple[int, int]  # height and width
 
@@ -12,14 +12,14 @@ def view(images: Tensor, size: Size | None) -> Tensor:
     """uint8 [B, C, H, W] resized with antialiasing. A size of None leaves them as they are."""
     if size is None or images.shape[2:] == size:
         return images
-    return in_chunks(
-        lambda chunk: (
-            functional.interpolate(chunk.float(), size, mode="bilinear", antialias=True)
-            .round()
-            .byte()
-        ),
-        images,
-    )
+
+    def resized(chunk: Tensor) -> Tensor:
+        levels: Tensor = functional.interpolate(
+            chunk.float(), size, mode="bilinear", antialias=True
+        )
+        return levels.round().byte()
+
+    return joined(map_chunks(resized, images, None, shared=True))
 
 
 def luma(images: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from ..data.views import Size
 from ..evidence.joint import resize_maps
+from ..runtime.threads import own_threads
 
 Map = NDArray[np.float32]
 Mask = NDArray[np.bool_]
@@ -17,7 +18,8 @@ NEAR_PEAK = 0.2  # of the way from a map's highest value down to its median
 def at_size(coarse: Map, size: Size) -> Map:
     if coarse.shape == size:
         return coarse.copy()
-    return resize_maps(torch.tensor(coarse, device="cpu")[None], size)[0].numpy()
+    with own_threads():
+        return resize_maps(torch.tensor(coarse, device="cpu")[None], size)[0].numpy()
 
 
 def mask_of(anomaly_map: Map, level: float, *, surely: bool) -> Mask:

@@ -12,8 +12,17 @@ from torch import nn
 from ..data import Input
 from ..data.tolerance import NO_TOLERANCE, ToleranceOption, as_tolerance
 from ..evidence.choice import check_names
+from ..models import VAE
 from ..runtime.files import StrPath
-from ..runtime.options import AUTO, PAPER_METHODS, check_compressor, check_method
+from ..runtime.options import (
+    AUTO,
+    LIKELIHOODS,
+    PAPER_METHODS,
+    PRIOR_TARGETS,
+    check_choice,
+    check_compressor,
+    check_method,
+)
 
 Names = str | Iterable[str] | None
 RESOLUTIONS = range(32, 8193)
@@ -46,6 +55,8 @@ class Settings:
     region: Any
     channel_order: str
     frame_step: int
+    likelihood: str
+    prior_target: str
 
     def __post_init__(self) -> None:
         seed, n_id, vae, backbone = self.seed, self.n_id, self.vae, self.backbone
@@ -56,6 +67,14 @@ class Settings:
         check_compressor(self.compressor, n_id)
         if vae is not None and not isinstance(vae, nn.Module):
             raise TypeError(f"vae must be an instance of nn.Module, got {vae!r}")
+        check_choice("likelihood", self.likelihood, LIKELIHOODS)
+        check_choice("prior_target", self.prior_target, PRIOR_TARGETS)
+        own = vae.architecture.likelihood if isinstance(vae, VAE) else None
+        if vae is not None and self.likelihood not in (LIKELIHOODS[0], own):
+            raise ValueError(
+                f"likelihood={self.likelihood!r} is for the detector's own VAE, and the one given "
+                "as vae= has another; build it with Architecture(likelihood=)"
+            )
         if backbone is not None and not (isinstance(backbone, str | os.PathLike) and backbone):
             raise TypeError(f"backbone must be a Hugging Face name or a folder, got {backbone!r}")
         if self.evidence is not None:
@@ -84,6 +103,11 @@ class Settings:
                 f"{'tolerance' if widened else 'resolution'} is for the evidence of camera images, "
                 "whose median long side is above 64 pixels; this fit works on thumbnails"
             )
+
+    @property
+    def vae_precision(self) -> str:
+        """int8 is for a backbone alone."""
+        return "bfloat16" if self.precision == "bfloat16" else "float32"
 
     @property
     def automatic(self) -> tuple[str, ...]:

@@ -99,6 +99,8 @@ class Evidence(Component):
         precedence: among kinds that tie on the smallest p-value, the one whose surprise times this
             is largest gives the reason.
         local: it has a map, which shows where the evidence lies.
+        fuses: its values follow from feature vectors by arithmetic that `avoid_kernels.trace` can
+            hold. All such kinds run as one op.
     """
 
     name: ClassVar[str]
@@ -111,6 +113,7 @@ class Evidence(Component):
     primary: ClassVar[bool | None] = False
     mostly_zero: ClassVar[bool] = False
     local: ClassVar[bool] = False
+    fuses: ClassVar[bool] = False
     precedence: ClassVar[float] = 1.0
 
     @classmethod

@@ -65,7 +65,6 @@ class Fusion(Component, type_name="fusion"):
     """`forward` maps surprises [B, K] to scores [B]: minus their total, in nats."""
 
     surprise: Surprise
-    owners: Tensor  # int64 [M], the kind that each anomaly score belongs to
     total: WeightedSum
     support: Support | None
 
@@ -73,19 +72,17 @@ class Fusion(Component, type_name="fusion"):
     def fit(cls, fits: Sequence[Fitted], supporting_scores: Tensor | None = None) -> Self:
         """`supporting_scores` are those of validation images by the kinds that are not primary."""
         surprise = Surprise.side_by_side([Surprise.fit(x.values, x.smallest_gap) for x in fits])
-        owners = torch.repeat_interleave(torch.tensor([fit.values.shape[1] for fit in fits]))
         primary, support = any(fit.kind.primary for fit in fits), None
         if primary and supporting_scores is not None:
             scale = Surprise.fit(-supporting_scores[:, None])
             support = Support(total=WeightedSum.of(fits, False), surprise=scale)
         total = WeightedSum.of(fits, primary)
-        return cls(surprise=surprise, owners=owners, total=total, support=support)
+        return cls(surprise=surprise, total=total, support=support)
 
     def surprises(self, values: list[Tensor]) -> Tensor:
         """Each kind's `Finding.values` -> [B, K], in nats."""
-        columns = self.surprise(torch.cat(values, dim=1))
-        totals: Tensor = columns.new_zeros(columns.shape[0], len(values))
-        return totals.index_add_(1, self.owners, columns)
+        parts = self.surprise(torch.cat(values, dim=1)).split([x.shape[1] for x in values], 1)
+        return torch.stack([part.sum(1) for part in parts], dim=1)
 
     def forward(self, surprises: Tensor) -> Tensor:
         total: Tensor = self.total(surprises)

@@ -1,7 +1,7 @@
 """The `joint` scorer: views, features, evidence and fusion, in one pass."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -12,11 +12,15 @@ from torch.nn import functional
 from ..features import Features, Framing
 from ..features.base import extract
 from ..models.component import Component
-from ..runtime.chunks import chunks, joined
+from ..runtime.chunks import joined, map_chunks
+from ..runtime.threads import Result
 from ..scorers.base import LARGEST, Scorer, finite, scoring
 from .base import Finding
 from .exemplars import Exemplars
 from .fusion import Fusion
+from .programs import Programs
+
+Findings = dict[int, Finding]  # by the kind's position
 
 
 class Explained(NamedTuple):
@@ -43,6 +47,20 @@ class Joint(Component, Scorer, type_name="joint"):
     exemplars: Exemplars | None
     weighs_maps: bool
 
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        self._programs = Programs()
+        self._unfused = [at for at, kind in enumerate(self.kinds) if not kind.fuses]
+        self._fused_needs = sorted({x for kind in self.kinds if kind.fuses for x in kind.needs})
+
+    def _apply(self, *arguments: Any, **options: Any) -> Any:
+        self._programs.clear()
+        return super()._apply(*arguments, **options)
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        self._programs.clear()
+        super()._load_from_state_dict(*arguments)
+
     @property
     def names(self) -> list[str]:
         return [kind.name for kind in self.kinds]
@@ -53,24 +71,26 @@ class Joint(Component, Scorer, type_name="joint"):
         return list(dict.fromkeys(name for kind in self.kinds for name in kind.needs))
 
     def score(self, images: Tensor) -> Tensor:
-        return joined([self.score_features(features) for features in self._features(images)])
+        return joined(self._each_chunk(self.score_features, images))
 
     def score_features(self, features: Features) -> Tensor:
-        scores: Tensor = self.fusion(self._judge(features, explain=False)[1])
-        return scores
+        return self._scores(self._judge(features, self._findings(features, explain=False)))
 
     def explain(self, images: Tensor) -> Explained:
         """For uint8 [B, C, H, W]. The scores are those of `forward`, bit for bit."""
         with scoring(images.device):
-            parts = [self.explain_features(x, images.shape[2:]) for x in self._features(images)]
+            parts = self._each_chunk(partial(self.explain_features, size=images.shape[2:]), images)
         return Explained(*map(joined, zip(*parts, strict=True)))
 
     def explain_features(self, features: Features, size: Sequence[int]) -> Explained:
-        findings, surprises = self._judge(features, explain=True)
+        findings = self._findings(features, explain=True)
+        surprises = self._judge(features, findings)
         first = torch.zeros_like(surprises[:, 0], dtype=torch.int64)
-        reasons = [first if finding.reason is None else finding.reason for finding in findings]
+        reasons = [first] * len(self.kinds)
+        for at, finding in findings.items():
+            reasons[at] = first if finding.reason is None else finding.reason
         return Explained(
-            finite(self.fusion(surprises)),
+            finite(self._scores(surprises)),
             surprises.nan_to_num(LARGEST),
             torch.stack(reasons, dim=1),
             self._map(findings, surprises, size).nan_to_num(),
@@ -80,38 +100,64 @@ class Joint(Component, Scorer, type_name="joint"):
         """A copy to which images with these features are normal, for kinds that do not learn."""
         if self.exemplars is None:
             return self
-        findings = [kind(features, False) for kind in self.kinds]
+        findings = self._findings(features, explain=False)
         added = self.exemplars.added(features, partial(self._judge_again, findings))
         return self.changed(exemplars=added)
 
-    def _features(self, images: Tensor) -> Iterator[Features]:
-        length = min([extractor.chunk_length(images) for extractor in self.extractors])
-        return (
-            extract(self.extractors, self.framing(chunk), self.channels)
-            for chunk in chunks(images, length)
-        )
+    def _each_chunk(self, function: Callable[[Features], Result], images: Tensor) -> list[Result]:
+        extractors = list(self.extractors)
 
-    def _judge(self, features: Features, *, explain: bool) -> tuple[list[Finding], Tensor]:
-        """Each kind's finding, and the surprises [B, K]."""
-        findings: list[Finding] = [kind(features, explain) for kind in self.kinds]
-        surprises = self.fusion.surprises([finding.values for finding in findings])
+        def of_chunk(chunk: Tensor) -> Result:
+            return function(extract(extractors, self.framing(chunk), self.channels))
+
+        length = min([extractor.chunk_length(images) for extractor in extractors])
+        shared = all(extractor.is_reentrant for extractor in extractors)
+        return map_chunks(of_chunk, images, length, shared=shared)
+
+    def _findings(self, features: Features, *, explain: bool) -> Findings:
+        """A kind that fuses runs on its own only for a map or a choice of reasons."""
+        return {
+            at: kind(features, explain)
+            for at, kind in enumerate(self.kinds)
+            if not kind.fuses or (explain and (kind.local or len(kind.reasons) > 1))
+        }
+
+    def _surprises(self, features: Features, findings: Findings) -> Tensor:
+        """[B, K]. The kinds that fuse and every kind's surprise are one op."""
+        names = [name for name in self._fused_needs if features[name].dim() == 2]
+
+        def surprises(*inputs: Tensor) -> Tensor:
+            vectors, given = dict(zip(names, inputs, strict=False)), list(inputs[len(names) :])
+            values = [x(vectors, False).values if x.fuses else given.pop(0) for x in self.kinds]
+            return self.fusion.surprises(values)
+
+        others = [findings[at].values for at in self._unfused]
+        return self._programs.run(surprises, *[features[name] for name in names], *others)
+
+    def _scores(self, surprises: Tensor) -> Tensor:
+        def scores(surprises: Tensor) -> Tensor:
+            return self.fusion.forward(surprises)[:, None]
+
+        return self._programs.run(scores, surprises)[:, 0]
+
+    def _judge(self, features: Features, findings: Findings) -> Tensor:
+        """The surprises [B, K], lowered for images that are like an exemplar."""
+        surprises = self._surprises(features, findings)
         exemplars = self.exemplars
         if exemplars is not None and exemplars.anchors.shape[0]:
             lowered = exemplars(features, surprises, partial(self._judge_again, findings))
             learns = [kind.learns for kind in self.kinds]
             columns = [(surprises if own else lowered)[:, at] for at, own in enumerate(learns)]
             surprises = torch.stack(columns, dim=1)
-        return findings, surprises
+        return surprises
 
-    def _judge_again(self, findings: list[Finding], moved: Features) -> Tensor:
-        pairs = zip(self.kinds, findings, strict=True)
-        return self.fusion.surprises(
-            [(x if kind.learns else kind(moved, False)).values for kind, x in pairs]
-        )
+    def _judge_again(self, findings: Findings, moved: Features) -> Tensor:
+        stale = [at for at in self._unfused if not self.kinds[at].learns]
+        return self._surprises(moved, findings | {at: self.kinds[at](moved, False) for at in stale})
 
-    def _map(self, findings: list[Finding], surprises: Tensor, size: Sequence[int]) -> Tensor:
+    def _map(self, findings: Findings, surprises: Tensor, size: Sequence[int]) -> Tensor:
         """The mean of the kinds' maps. It keeps their grid where it can, which is far smaller."""
-        maps = {at: finding.map for at, finding in enumerate(findings) if finding.map is not None}
+        maps = {at: finding.map for at, finding in findings.items() if finding.map is not None}
         if len(maps) < 2:
             return next(iter(maps.values()), 0 * surprises[:, :1, None])
         if not self.weighs_maps:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..data.views import Size, luma, view
 from ..models.component import Component
-from ..runtime.chunks import chunk_length
+from ..runtime.chunks import FUSED_PIXELS, chunk_length
 
 Features = dict[str, Tensor]  # by name; the first axis counts the images
 
@@ -27,10 +27,15 @@ class Extractor(Component):
     private: ClassVar[tuple[str, ...]] = ()
     size: Size | None
 
+    @property
+    def is_reentrant(self) -> bool:
+        """Whether the package may run it on several threads at once."""
+        return True
+
     def chunk_length(self, images: Tensor) -> int:
         """How many of these images it is fastest to take at once."""
         height, width = self.size or images.shape[2:]
-        return chunk_length(images, height * width)
+        return chunk_length(images, height * width, FUSED_PIXELS)
 
     def most_images(self) -> tuple[int, int] | None:
         """How many reference and validation images a fit may give it, if it is slow."""

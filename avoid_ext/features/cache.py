@@ -16,6 +16,7 @@ from ..data.subset import Subset
 from ..data.tensor_list import TensorList
 from ..runtime.chunks import chunks
 from ..runtime.progress import progress_bar
+from ..runtime.threads import spread, thread_count
 from .base import Extractor, Features, extract
 from .framing import Framing
 
@@ -117,12 +118,18 @@ class FeatureCache:
             del self._waiting[name]
 
     def _extracted(self, extractor: Extractor, images: Subset) -> Iterator[Features]:
+        def features_of(chunk: Tensor) -> Features:
+            return extract([extractor], self._framing(chunk), images.pixels.shape[1])
+
+        parts = (
+            part for x in images.view_batches() for part in chunks(x, extractor.chunk_length(x))
+        )
+        at_once = 4 * thread_count() if extractor.is_reentrant else 1
         with progress_bar() as bar:
             task = bar.add_task("Extracting features", total=len(images))
-            for batch in images.view_batches():
-                for chunk in chunks(batch, extractor.chunk_length(batch)):
-                    yield extract([extractor], self._framing(chunk), images.pixels.shape[1])
-                    bar.advance(task, len(chunk))
+            while some := list(islice(parts, at_once)):
+                yield from spread(features_of, some, some[0])
+                bar.advance(task, sum(map(len, some)))
 
 
 def _item(maps: Sequence[Tensor], rows: NDArray[np.intp], index: int) -> Tensor:

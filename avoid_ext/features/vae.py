@@ -1,9 +1,13 @@
 """Features from one pass through the VAE, decoded at the posterior's mean."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-from ..models import encode, log_likelihood
+from avoid_kernels import window_means
+
+from ..models.protocol import chunk_length_for, encode_mean, is_fused, log_likelihood
 from .base import Extractor, Features
 
 
@@ -22,11 +26,16 @@ class VAEFeatures(Extractor, type_name="vae_features"):
     window: int = 5
     nll_scale: float = 0.02
 
+    @property
+    def is_reentrant(self) -> bool:
+        return is_fused(self.vae)
+
+    def chunk_length(self, images: Tensor) -> int:
+        return chunk_length_for(self.vae, images, math.prod(self.size or images.shape[2:]))
+
     def forward(self, images: Tensor) -> Features:
-        latent, _ = encode(self.vae, images)
-        pixels = -log_likelihood(self.vae, latent, images, per_pixel=True)
-        # One axis at a time, which is several times faster than pooling.
-        rows = pixels.unfold(1, self.window, 1).mean(3).mT.contiguous()
-        windows = rows.unfold(1, self.window, 1).mean(3).mT
-        nll = torch.stack([windows.amax((1, 2)), pixels.mean((1, 2))], dim=1)
+        vae = self.vae
+        latent = encode_mean(vae, images)
+        pixels = -log_likelihood(vae, latent, images, per_pixel=True)
+        windows, nll = window_means(pixels, self.window)
         return {"latent": latent, "nll": torch.asinh(nll / self.nll_scale), "nll_map": windows}

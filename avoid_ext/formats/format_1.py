@@ -42,7 +42,11 @@ def migrate(old: Tensors, settings: dict[str, Any]) -> tuple[Tensors, dict[str, 
     architecture, complexity = settings["architecture"], settings["complexity"]
     if architecture:
         _refuse_zeroed(under(old, "vae"))
-        architecture = architecture | {"largest_grid": 8, "logvar_range": [-20, 10]}
+        architecture = architecture | {
+            "largest_grid": 8,
+            "logvar_range": [-20, 10],
+            "likelihood": "logistic",
+        }
     if "bits_id" in complexity:
         level = {"jpeg": 75, "png": 6}[complexity["compressor"]]
         complexity = {"type": "file_length", "config": complexity | {"level": level}}
@@ -76,7 +80,11 @@ def migrate(old: Tensors, settings: dict[str, Any]) -> tuple[Tensors, dict[str, 
         ],
         "calibration": calibration if settings["summary"]["calibration"] else None,
         "joint": describe(joint, "joint", tensors),
-        "paper": {"methods": methods, "prior": {"type": "lstm"}, "complexity": complexity},
+        "paper": {
+            "methods": methods,
+            "prior": {"type": "lstm", "target": "samples"},
+            "complexity": complexity,
+        },
     }
 
 
@@ -92,7 +100,7 @@ def _joint(plain: Tensors, backed: Tensors, size: Any, channels: int) -> Joint:
         ImageStatistics(size=size),
         VAEFeatures(size=size, vae=network, window=5, nll_scale=0.02),
     ]
-    kinds, surprises, owners = _plain_kinds(plain), [_surprise(plain)], [0, 1, 2, 2, 3, 4]
+    kinds, surprises = _plain_kinds(plain), [_surprise(plain)]
     padding = [0.0, 0.0] if backed else []
     total = WeightedSum(
         weights=torch.tensor([1.0] * 5 + padding),
@@ -110,13 +118,11 @@ def _joint(plain: Tensors, backed: Tensors, size: Any, channels: int) -> Joint:
             Patch(bank=patches, map_scale=_map_scale(backed, "places"), worst=8, smoothing=0)
         )
         surprises.append(_surprise(backed))
-        owners += [5, 6]
         support = Support(total=total, surprise=_surprise(backed, "rest"), weight=0.5, start=3.0)
         weights = torch.cat([torch.zeros(5), backed["blend.weights"]])
         total = WeightedSum(weights=weights, tail_weights=0 * weights, tail_starts=0 * weights)
     fusion = Fusion(
         surprise=Surprise.side_by_side(surprises),
-        owners=torch.tensor(owners),
         total=total,
         support=support,
     )

@@ -22,6 +22,7 @@ from ..models.backbone import Backbone
 from ..models.component import describe, rebuild
 from ..runtime.devices import choose_precision
 from ..runtime.files import StrPath
+from ..runtime.options import AUTO
 from . import networks
 from .format_1 import migrate
 from .tensor_file import flatten, read_tensors, under, write_tensors
@@ -83,7 +84,8 @@ def load_model(
             tensors, settings = migrate(tensors, settings)
         if name := _not_finite(tensors, settings, vae):
             raise ValueError(f"{path} is damaged: it has NaN or infinity in {name}")
-        precision = choose_precision(precision or settings["precision"], device)
+        asked = settings["precision"] if precision in (None, AUTO) else precision
+        precision = choose_precision(asked, device)
         for name, given in {"vae": vae, "backbone": backbone}.items():
             if given is not None and not settings[name]:
                 raise ValueError(f"this model was fitted without a {name}, and cannot be given one")

@@ -63,14 +63,15 @@ def describe_paper(paper: PaperScores) -> Entry:
     for name, kind in COMPLEXITIES.items():
         if type(paper.complexity) is kind and paper.complexity is not None:
             complexity = {"type": name, "config": asdict(paper.complexity)}
-    prior = None if paper.prior is None else {"type": "lstm"}
+    prior = None if paper.prior is None else {"type": "lstm", "target": paper.prior.target}
     return {"methods": paper.methods, "prior": prior, "complexity": complexity}
 
 
 def load_paper(entry: Entry, tensors: dict[str, Tensor], device: torch.device) -> PaperScores:
     prior, complexity = None, entry["complexity"]
     if entry["prior"]:
-        assign(prior := LSTMPrior(seed=None), under(tensors, "prior"))
+        prior = LSTMPrior(seed=None, target=entry["prior"]["target"])
+        assign(prior, under(tensors, "prior"))
     if complexity:
         complexity = from_json(COMPLEXITIES[complexity["type"]], complexity["config"])
     return PaperScores(tuple(entry["methods"]), tensors["noise"].to(device), prior, complexity)

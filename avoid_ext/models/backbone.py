@@ -6,6 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from avoid_kernels import has_cpu_kernel
+
+from ..runtime.devices import has_int8
+from ..runtime.options import AUTO, DEFAULT_BACKBONE
+from ..runtime.threads import torch_threads
+from .int8_transformer import Int8Transformer, suits_int8
 from .linear import Linear
 from .precision import cast_layers, in_bfloat16
 from .pretrained import Pretrained
@@ -31,7 +37,10 @@ class Backbone(nn.Module):
         self.options = {"interpolate_pos_encoding": True} if resizes else {}
         if hasattr(network.config, "hidden_size") and not hasattr(network.config, "depths"):
             self.patch_size = getattr(network.config, "patch_size", None)
+        self.precision = precision = _settled(precision, pretrained, device)
         self.reduced = precision == "bfloat16"
+        self.int8 = Int8Transformer(network) if precision == "int8" else None
+        self._has_int8 = has_int8(torch.device("cpu"))
         self.register_buffer("black", pretrained.black)
         self.register_buffer("step", (pretrained.white - pretrained.black) / 255)
         for layer in self.network.modules():
@@ -60,16 +69,32 @@ class Backbone(nn.Module):
     def stop_after(self, layer: int) -> None:
         """Drops a transformer's later layers, which would only take time."""
         count = getattr(self.network.config, "num_hidden_layers", None)
-        for part in list(self.network.modules()) if self.patch_size else ():
+        for part in list(self.modules()) if self.patch_size else ():
             if isinstance(part, nn.ModuleList) and len(part) == count:
                 del part[layer:]
 
     def forward(self, levels: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         pixels = torch.addcmul(self.black, levels, self.step)
-        with in_bfloat16(levels.device, self.reduced):
+        if self.int8 is not None and self._has_int8 and has_cpu_kernel(pixels):
+            hidden = self.int8(pixels)
+            return self.network.get_submodule("layernorm")(hidden[-1]), hidden
+        with in_bfloat16(levels.device, self.reduced), torch_threads(levels.device):
             outputs = self.network(
                 pixel_values=pixels.to(memory_format=torch.channels_last),
                 output_hidden_states=True,
                 **self.options,
             )
         return outputs.last_hidden_state.float(), outputs.hidden_states
+
+
+def _settled(precision: str, pretrained: Pretrained, device: torch.device) -> str:
+    """ "auto" is int8 only for the network on which its cost in accuracy was measured."""
+    if precision == AUTO:
+        measured = pretrained.origin.source == DEFAULT_BACKBONE
+        return "int8" if measured and has_int8(device) else "float32"
+    if precision == "int8" and not suits_int8(pretrained.network):
+        raise ValueError(
+            f"precision='int8' is for DINOv2 small, base and large, and {pretrained.origin.source} "
+            "is none of them; use float32 or bfloat16"
+        )
+    return precision

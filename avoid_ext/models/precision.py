@@ -1,5 +1,6 @@
 """Running a network's convolutions and linear layers in bfloat16. All else stays in float32."""
 
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -42,33 +43,19 @@ def _under_autocast(vae: nn.Module, name: str, *tensors: Tensor) -> Any:
         return getattr(vae, name)(*tensors)
 
 
-class _TwoPartHead(nn.Module):
-    """The VAE's last layer, with each weight as the sum of two bfloat16 numbers.
-
-    Rounded once, those weights shift every pixel's mean the same way, which moves a score three
-    times as far as all other rounding does.
-    """
-
-    def __init__(self, head: nn.Conv2d) -> None:
-        super().__init__()
-        rounded = head.weight.detach().bfloat16().float()
-        head.weight = nn.Parameter(torch.cat([rounded, head.weight.detach() - rounded], dim=1))
-        self.layer = head
-
-    def forward(self, features: Tensor) -> Tensor:
-        params: Tensor = self.layer(torch.cat([features, features], dim=1))
-        return params
-
-
 def for_training(vae: nn.Module, precision: str) -> nn.Module:
-    return vae if precision == "float32" else InBFloat16(vae)
+    """It shares the weights of `vae`."""
+    if precision != "bfloat16":
+        return vae
+    if type(vae) is not VAE:
+        return InBFloat16(vae)
+    reduced = copy(vae)
+    reduced.reduced = True
+    return reduced
 
 
 def for_scoring(vae: nn.Module, precision: str) -> nn.Module:
-    """In bfloat16, a copy."""
-    if precision == "float32":
-        return vae
-    copy: Any = private_copy(vae)
-    if type(vae) is VAE:
-        copy.head = _TwoPartHead(copy.head)
-    return InBFloat16(cast_layers(copy))
+    """Another's VAE in bfloat16 is a copy, with its weights cast once."""
+    if precision == "bfloat16" and type(vae) is not VAE:
+        vae = cast_layers(private_copy(vae))
+    return for_training(vae, precision)

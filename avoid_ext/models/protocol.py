@@ -10,6 +10,7 @@ and one of
 If it has both, `log_likelihood` is used. All other code reaches a VAE through this module.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -17,12 +18,37 @@ import torch
 from torch import Tensor, nn
 
 from .. import ops
+from ..runtime.chunks import CHUNK_PIXELS, FUSED_PIXELS, chunk_length, joined, map_chunks
+from ..runtime.threads import torch_threads
+from .vae import VAE, binarised
+
+
+def is_fused(vae: Any) -> bool:
+    """Our own class runs on the kernels. A subclass may differ, and is called as any other VAE."""
+    return type(vae) is VAE
 
 
 def encode(vae: Any, images: Tensor) -> tuple[Tensor, Tensor]:
     """uint8 [B, C, H, W] -> the posterior's mean and log-variance, float32 [B, D]."""
-    mean, logvar = vae.encode(images.float().div_(255))
+    if type(vae) is VAE:
+        return vae.posterior(images)
+    with torch_threads(images.device):
+        mean, logvar = vae.encode(images.float().div_(255))
     return mean.float(), logvar.float()
+
+
+def encode_mean(vae: Any, images: Tensor) -> Tensor:
+    return vae.posterior_mean(images) if type(vae) is VAE else encode(vae, images)[0]
+
+
+def chunk_length_for(vae: Any, images: Tensor, area: int) -> int:
+    return chunk_length(images, area, FUSED_PIXELS if is_fused(vae) else CHUNK_PIXELS)
+
+
+def in_chunks(vae: Any, function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """Another's VAE may keep state between its calls, so it gets one chunk at a time."""
+    length = chunk_length_for(vae, images, images.shape[2:].numel())
+    return joined(map_chunks(function, images, length, shared=is_fused(vae)))
 
 
 def sample(mean: Tensor, logvar: Tensor, noise: Tensor) -> Tensor:
@@ -31,9 +57,13 @@ def sample(mean: Tensor, logvar: Tensor, noise: Tensor) -> Tensor:
 
 def log_likelihood(vae: Any, z: Tensor, images: Tensor, *, per_pixel: bool = False) -> Tensor:
     """log p(images | z) in nats: [B], or [B, H, W] with a total spread evenly if that is all."""
-    if not hasattr(vae, "log_likelihood"):
-        return ops.mixture_log_prob(vae.decode(z), images, per_pixel=per_pixel)
-    nats: Tensor = vae.log_likelihood(z, images.float() / 255).float()
+    if type(vae) is VAE:
+        return vae.log_prob(z, images, per_pixel=per_pixel)
+    with torch_threads(images.device):
+        if not hasattr(vae, "log_likelihood"):
+            observed = binarised(images, vae.thresholds) if isinstance(vae, VAE) else images
+            return ops.mixture_log_prob(vae.decode(z), observed, per_pixel=per_pixel)
+        nats: Tensor = vae.log_likelihood(z, images.float() / 255).float()
     height, width = images.shape[2:]
     if nats.dim() == 1:
         spread = (nats / (height * width))[:, None, None]

@@ -1,12 +1,21 @@
 """The paper's convolutional VAE (App. E.4), for any size from 8 to 256 pixels a side."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import log
 
 import torch
 from torch import Tensor, nn
 
-from .linear import Linear
+import avoid_kernels as kernels
+from avoid_kernels import reference
+
+from ..runtime.options import LIKELIHOODS, check_choice
 from .weights import initialise
+
+# A logistic this wide gives the bins of 0 and 255 the masses sigmoid(-+ mean / width), to 1e-6. So
+# the mixture's kernels serve Bernoulli pixels too.
+BERNOULLI_WIDTH = 2.0**20
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,8 @@ class Architecture:
         components: the number of logistics in each pixel's mixture.
         largest_grid: bounds the linear layers, which grow with the last grid's area.
         logvar_range: the posterior's log-variance is clamped, so that far outliers do not overflow.
+        likelihood: "logistic", or "bernoulli" for pixels that are binarised: at random in
+            training, and for a score by one fixed draw of thresholds, so that it repeats.
     """
 
     latent: int = 200
@@ -34,8 +45,10 @@ class Architecture:
     components: int = 3
     largest_grid: int = 8
     logvar_range: tuple[float, float] = (-20, 10)
+    likelihood: str = "logistic"
 
     def __post_init__(self) -> None:
+        check_choice("likelihood", self.likelihood, LIKELIHOODS)
         if self.largest_grid < 1:
             raise ValueError(f"largest_grid must be 1 or more, got {self.largest_grid}")
         if self.down_kernel < 2 or self.up_kernel % 2 or not self.last_kernel % 2:
@@ -53,7 +66,17 @@ class VAE(nn.Module):
     """A Gaussian encoder and a decoder to the parameters of a discretized logistic mixture.
 
     With a `seed` of None its weights take no memory, and wait for `weights.assign`.
+
+    `encode` and `decode` are plain torch on floats. The other methods take uint8 images through
+    the fused kernels.
+
+    Attributes:
+        reduced: the inner layers multiply in bfloat16.
+        thresholds: [C, H, W], above which a Bernoulli pixel is white; None for the logistic.
     """
+
+    reduced: bool = False
+    thresholds: Tensor | None
 
     def __init__(
         self,
@@ -76,7 +99,8 @@ class VAE(nn.Module):
         down = _extend(settings.widths, len(self.grids))
         up = _extend(settings.decoder_widths or settings.widths, len(self.grids))
         cells = self.grids[-1][0] * self.grids[-1][1]
-        outputs = settings.components * (10 if channels == 3 else 3)
+        binary = settings.likelihood == "bernoulli"
+        outputs = channels if binary else settings.components * (10 if channels == 3 else 3)
 
         with torch.device("meta"):
             self.stem = nn.Conv2d(channels, down[0], 3, padding=1)
@@ -84,8 +108,8 @@ class VAE(nn.Module):
                 _halving(down[stage], down[stage + 1], settings.down_kernel, grid)
                 for stage, grid in enumerate(self.grids[:-1])
             )
-            self.to_posterior = Linear(down[-1] * cells, 2 * settings.latent)
-            self.from_latent = Linear(settings.latent, up[-1] * cells)
+            self.to_posterior = nn.Linear(down[-1] * cells, 2 * settings.latent)
+            self.from_latent = nn.Linear(settings.latent, up[-1] * cells)
             self.up = nn.ModuleList(
                 _doubling(up[stage], up[stage - 1], settings.up_kernel)
                 for stage in range(len(up) - 1, 0, -1)
@@ -94,27 +118,82 @@ class VAE(nn.Module):
                 up[0], up[0], settings.last_kernel, padding=settings.last_kernel // 2
             )
             self.head = nn.Conv2d(up[0], outputs, 1)
+            self.register_buffer("thresholds", torch.empty(self.shape) if binary else None)
         if seed is not None:
             initialise(self, seed)
-            self._spread_components()
+            if binary:
+                self.thresholds = draw_thresholds(self.shape, torch.Generator().manual_seed(seed))
+            else:
+                self._spread_components()
         self.to(memory_format=torch.channels_last)
 
     def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Floats in [0, 1], [B, C, H, W] -> the posterior's mean and log-variance, each [B, D]."""
-        features = self.stem((2 * images - 1).to(memory_format=torch.channels_last)).relu_()
-        for layer in self.down:
-            features = layer(features).relu_()
-        mean, logvar = self.to_posterior(features.permute(0, 2, 3, 1).flatten(1)).chunk(2, dim=1)
-        return mean, logvar.clamp(*self.architecture.logvar_range)
+        if self.thresholds is not None:
+            images = (255 * images > self.thresholds).to(images.dtype)
+        features = reference.encoder_layers(images, self._encoder(), reduced=self.reduced)
+        return self._split(self._to_posterior(reference.linear, features))
 
     def decode(self, z: Tensor) -> Tensor:
         """[B, D] -> the `params` of `ops.mixture_log_prob`, channels-last."""
-        features = self.from_latent(z).relu_().unflatten(1, (*self.grids[-1], -1))
-        features = features.permute(0, 3, 1, 2)
-        for layer, (rows, columns) in zip(self.up, self.grids[-2::-1], strict=True):
-            features = layer(features).relu_()[:, :, :rows, :columns]
-        params: Tensor = self.head(self.last(features).relu_())
-        return params
+        features = self._from_latent(reference.linear, z)
+        return reference.decoder_layers(
+            features, self._decoder(), self.shape[1:], reduced=self.reduced
+        )
+
+    def posterior(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        return self._split(self._to_posterior(kernels.linear, self._encoded(images)))
+
+    def posterior_mean(self, images: Tensor) -> Tensor:
+        """Reads half as many weights."""
+        return self._to_posterior(kernels.linear, self._encoded(images), self.architecture.latent)
+
+    def log_prob(self, z: Tensor, images: Tensor, *, per_pixel: bool = False) -> Tensor:
+        return kernels.decoder_log_prob(
+            *self._decoding(z, images), per_pixel=per_pixel, reduced=self.reduced
+        )
+
+    def reconstruction_loss(self, z: Tensor, images: Tensor) -> Tensor:
+        """The mean of -log p(images | z), for training."""
+        return kernels.decoder_loss(*self._decoding(z, images), reduced=self.reduced)
+
+    def _encoded(self, images: Tensor) -> Tensor:
+        observed = binarised(images, self.thresholds)
+        return kernels.encoder_features(observed, self._encoder(), reduced=self.reduced)
+
+    def _decoding(self, z: Tensor, images: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+        features = self._from_latent(kernels.linear, z)
+        return features, binarised(images, self.thresholds), self._decoder()
+
+    def _to_posterior(
+        self, linear: Callable[..., Tensor], features: Tensor, count: int | None = None
+    ) -> Tensor:
+        weight, bias = _weights(self.to_posterior)
+        return linear(features.flatten(1), weight[:count], bias[:count], reduced=self.reduced)
+
+    def _split(self, both: Tensor) -> tuple[Tensor, Tensor]:
+        mean, logvar = both.chunk(2, dim=1)
+        return mean, logvar.clamp(*self.architecture.logvar_range)
+
+    def _from_latent(self, linear: Callable[..., Tensor], z: Tensor) -> Tensor:
+        flat, (rows, columns) = (
+            linear(z, *_weights(self.from_latent), relu=True, reduced=self.reduced),
+            self.grids[-1],
+        )
+        return flat.view(z.shape[0], rows, columns, flat.shape[1] // (rows * columns))
+
+    def _encoder(self) -> list[Tensor]:
+        return _weights(self.stem, *self.down)
+
+    def _decoder(self) -> list[Tensor]:
+        *layers, weight, bias = _weights(*self.up, self.last, self.head)
+        if self.architecture.likelihood == "bernoulli":
+            colours = self.shape[0]
+            rows = torch.eye(10 if colours == 3 else 3, dtype=bias.dtype, device=bias.device)
+            means, log_scales = rows[:, 1::3] * BERNOULLI_WIDTH, rows[:, 2::3].sum(1)
+            weight = (means @ weight.flatten(1))[..., None, None]
+            bias = means @ bias + log_scales * log(BERNOULLI_WIDTH)
+        return [*layers, weight, bias]
 
     @torch.no_grad()
     def _spread_components(self) -> None:
@@ -122,6 +201,21 @@ class VAE(nn.Module):
         components = self.architecture.components
         by_colour = self.head.get_parameter("bias")[components:].view(self.shape[0], -1, components)
         by_colour[:, 1] = torch.linspace(-1.5, -3.0, components, device="cpu")
+
+
+def draw_thresholds(shape: Sequence[int], generator: torch.Generator) -> Tensor:
+    """A pixel exceeds its threshold with a probability of its level over 255."""
+    levels = torch.randint(255, tuple(shape), generator=generator, device="cpu")
+    return levels.float() + 0.5
+
+
+def binarised(images: Tensor, thresholds: Tensor | None) -> Tensor:
+    return images if thresholds is None else (images > thresholds).byte() * 255
+
+
+def _weights(*layers: nn.Module) -> list[Tensor]:
+    """Past `nn.Module.__getattr__`, which would take a tenth of one thumbnail's time."""
+    return [x for layer in layers for x in layer._parameters.values() if x is not None]
 
 
 def _extend(widths: tuple[int, ...], length: int) -> list[int]:

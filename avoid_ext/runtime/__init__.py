@@ -1,1 +1,1 @@
-"""Where and how the code runs: devices, process groups, CUDA graphs, files and progress."""
+"""Where and how the code runs: devices, threads, process groups, CUDA graphs, files, progress."""

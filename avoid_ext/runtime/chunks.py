@@ -5,14 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from .threads import Result, spread
+
 # On the CPU, this many pixels keep a layer's output in the cache and still repay reading the linear
-# layers' weights. On a GPU the limit only bounds memory.
+# layers' weights. On a GPU the limit only bounds memory. The fused VAE keeps one image in the cache
+# whatever the chunk, so it takes more at once.
 CHUNK_PIXELS = {"cpu": 1 << 16, "cuda": 1 << 22}
+FUSED_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22}
 
 
 def chunk_length(images: Tensor, area: int, limits: Mapping[str, int] = CHUNK_PIXELS) -> int:
     """How many of the images to take at once, if each will have `area` pixels."""
-    return max(1, limits["cuda" if images.is_cuda else "cpu"] // area)
+    return max(1, limits["cpu" if images.is_cpu else "cuda"] // area)
 
 
 def chunks(images: Tensor, length: int | None = None) -> Sequence[Tensor]:
@@ -27,5 +31,9 @@ def joined(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), axis)
 
 
-def in_chunks(function: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
-    return joined([function(chunk) for chunk in chunks(images)])
+def map_chunks(
+    function: Callable[[Tensor], Result], images: Tensor, length: int | None, *, shared: bool
+) -> list[Result]:
+    """With `shared`, several threads may be in `function` at once."""
+    parts = chunks(images, length)
+    return spread(function, parts, images) if shared else [function(part) for part in parts]

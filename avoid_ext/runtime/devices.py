@@ -9,7 +9,7 @@ from torch import Tensor
 from avoid_kernels import library
 from avoid_kernels.self_check import check_kernels
 
-from .options import PRECISIONS
+from .options import PRECISIONS, check_choice
 
 Device = str | torch.device | None
 
@@ -35,8 +35,7 @@ def choose_device(device: Device) -> torch.device:
 
 def choose_precision(precision: str, device: torch.device) -> str:
     """float32 in place of a bfloat16 that `device` would have to emulate, many times slower."""
-    if precision not in PRECISIONS:
-        raise ValueError(f"precision must be {' or '.join(PRECISIONS)}, got {precision!r}")
+    check_choice("precision", precision, PRECISIONS)
     if precision == "bfloat16" and not has_bfloat16(device):
         warnings.warn(f"this {device.type} has no bfloat16 arithmetic; using float32", stacklevel=3)
         return "float32"
@@ -47,6 +46,11 @@ def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def has_int8(device: torch.device) -> bool:
+    """Whether torch gives int8 products to oneDNN there. Elsewhere it has a plain loop."""
+    return device.type == "cpu" and torch.backends.mkldnn.enabled and torch.cpu._is_vnni_supported()
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:

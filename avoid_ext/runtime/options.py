@@ -9,16 +9,21 @@ DEFAULT_ALPHA = 0.05
 AUTO: Final = "auto"
 DEFAULT_BACKBONE = "facebook/dinov2-small"
 COMPRESSORS = ("svd", "jpeg", "png")
-PRECISIONS = ("float32", "bfloat16")
+PRECISIONS = (AUTO, "float32", "bfloat16", "int8")
+LIKELIHOODS = ("logistic", "bernoulli")
+PRIOR_TARGETS = ("samples", "means")
+
+
+def check_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{option} must be one of {', '.join(choices)}; got {value!r}")
 
 
 def check_method(method: str) -> None:
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}; got {method!r}")
+    check_choice("method", method, METHODS)
 
 
 def check_compressor(compressor: str, n_id: int | None) -> None:
-    if compressor not in COMPRESSORS:
-        raise ValueError(f"compressor must be one of {', '.join(COMPRESSORS)}; got {compressor!r}")
+    check_choice("compressor", compressor, COMPRESSORS)
     if n_id is not None and compressor != "svd":
         raise ValueError(f"n_id is a rank, and the compressor {compressor} has none")

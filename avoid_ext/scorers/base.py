@@ -1,12 +1,13 @@
 """What every scorer shares: uint8 images in, no gradient, and a finite score out."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
 
 from ..data.views import Size, view
+from ..runtime.threads import own_threads
 
 LARGEST = torch.finfo(torch.float32).max
 
@@ -14,7 +15,9 @@ LARGEST = torch.finfo(torch.float32).max
 @contextmanager
 def scoring(device: torch.device) -> Iterator[None]:
     """No gradients, and none of a caller's autocast, which would move the calibrated scores."""
-    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+    casts = torch.is_autocast_enabled(device.type)  # asking is far cheaper than the context
+    uncast = torch.autocast(device.type, enabled=False) if casts else nullcontext()
+    with torch.no_grad(), uncast, own_threads():
         yield
 
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from ..models import encode, log_likelihood, sample, standard_kl
-from ..runtime.chunks import in_chunks
+from ..models.protocol import in_chunks
 from .base import Scorer
 
 
@@ -24,7 +24,7 @@ class ELBO(Scorer):
         self.register_buffer("noise", noise)
 
     def score(self, images: Tensor) -> Tensor:
-        return in_chunks(self._bound, images)
+        return in_chunks(self.vae, self._bound, images)
 
     def kl(self, z: Tensor, mean: Tensor, logvar: Tensor) -> Tensor:
         return standard_kl(mean, logvar)

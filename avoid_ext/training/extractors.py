@@ -60,11 +60,9 @@ def choose_evidence(settings: Settings, survey: Survey) -> tuple[Kinds, bool, Ba
         settings.refuse_camera_options()
     if not source or not is_needed(BackboneFeatures, kinds):
         return kinds, leaving_out, None
-    return (
-        kinds,
-        leaving_out,
-        Backbone(load_pretrained(source), settings.device, settings.precision),
-    )
+    # Only on camera images is int8 known to cost no accuracy.
+    precision = "float32" if settings.precision == AUTO and not leaving_out else settings.precision
+    return kinds, leaving_out, Backbone(load_pretrained(source), settings.device, precision)
 
 
 def with_colour(kinds: Kinds, data: TrainingImages) -> tuple[Kinds, TrainingImages]:

@@ -107,7 +107,7 @@ class Job:
             summary=summary,
             known=known,
             seed=settings.seed,
-            precision=settings.precision,
+            precision=self.backbone.precision if self.backbone else settings.vae_precision,
             deduplicate=settings.deduplicate,
             tolerance=self.recipe.tolerance,
             resolution=settings.resolution,

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from ..runtime.devices import to_device
 from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import seeded
+from ..runtime.threads import own_threads, torch_threads
 from .checkpoint import Checkpoint
 
 BATCH_SIZE = 64  # for each process
@@ -71,7 +73,8 @@ class Loop:
     The learning rate holds for half of the budget and then falls to zero, by steps or by the clock,
     whichever is further along. A step whose gradient is not finite is skipped. No step waits
     for a GPU. Among several processes, rank 0's clock and held-out loss decide for all, and it
-    alone saves; the loop has to be told if the loss may leave `spare_weights` unused.
+    alone saves; a `foreign` module, one that we did not write, may leave weights unused, and
+    trains on torch's threads.
     """
 
     def __init__(
@@ -84,14 +87,14 @@ class Loop:
         learning_rate: float,
         seed: int,
         processes: ProcessGroup = SINGLE_PROCESS,
-        spare_weights: bool = False,
+        foreign: bool = False,
     ) -> None:
-        self.module = module
+        self.module, self.foreign = module, foreign
         self.processes = processes
         self.batch_loss = batch_loss
         if processes.size > 1:
             self.batch_loss = nn.parallel.DistributedDataParallel(
-                _Objective(module, batch_loss), find_unused_parameters=spare_weights
+                _Objective(module, batch_loss), find_unused_parameters=foreign
             )
         self.held_out_loss: Callable[[], float] = lambda: processes.broadcast(held_out_loss())
         self.epoch_steps = steps_per_epoch(count, processes)
@@ -109,7 +112,8 @@ class Loop:
         if checkpoint and (found := self.processes.broadcast(checkpoint.found)):
             self._restore(*found)
         try:
-            self._train(budget, label, checkpoint)
+            with own_threads():
+                self._train(budget, label, checkpoint)
         except KeyboardInterrupt:
             if self.settled:  # otherwise the last save is the latest state that holds together
                 self._save(checkpoint)
@@ -151,7 +155,8 @@ class Loop:
         rate = self.learning_rate * min(schedule, 0.5**self.outcome.stalls)
         self.optimiser.param_groups[0]["lr"] = rate
         batch, rank = self.batches[position], self.processes.rank
-        with torch.enable_grad():
+        threads = torch_threads(self.parameters[0].device) if self.foreign else nullcontext()
+        with torch.enable_grad(), threads:
             generator = seeded(self.seed, 2, self.outcome.steps, rank)
             self.batch_loss(batch[rank % len(batch) :: self.processes.size], generator).backward()
         gradients = [weight.grad for weight in self.parameters if weight.grad is not None]

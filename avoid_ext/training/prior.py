@@ -5,11 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from avoid_kernels.reference import gaussian_kl
+from avoid_kernels import lstm_prior_kl, lstm_prior_loss
 
 from ..data.subset import Subset
 from ..models import LSTMPrior, encode, sample
-from ..runtime.chunks import in_chunks
+from ..models.protocol import in_chunks
 from ..runtime.devices import to_device
 from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
 from ..runtime.seeds import seeded
@@ -21,7 +21,7 @@ Posteriors = tuple[Tensor, Tensor]  # mean and log-variance, each [N, D]
 
 
 def posteriors_of(vae: nn.Module, images: Subset) -> Posteriors:
-    both = images.map(partial(in_chunks, lambda chunk: torch.stack(encode(vae, chunk), dim=1)))
+    both = images.map(partial(in_chunks, vae, lambda chunk: torch.stack(encode(vae, chunk), dim=1)))
     return both[:, 0], both[:, 1]
 
 
@@ -34,19 +34,22 @@ def train_prior(
     seed: int = 0,
     processes: ProcessGroup = SINGLE_PROCESS,
 ) -> Outcome:
-    """Trains `prior` in place. The outcome's loss is the KL term of PHP."""
+    """Trains `prior` in place. The outcome's loss is the KL term of PHP, if it is fitted to
+    samples."""
+    weights = list(prior.parameters())
 
     def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
         positions = to_device(positions, train[0].device)
         mean, logvar = (part[positions] for part in train)
         z = sample(mean, logvar, draw_noise(mean, generator))
-        return gaussian_kl(mean, logvar, *prior(z)).mean()
+        return lstm_prior_loss(*prior.fitting_terms(z, mean, logvar), weights)
 
     held_out_z = sample(*held_out, draw_noise(held_out[0], seeded(seed)))
+    terms = prior.fitting_terms(held_out_z, *held_out)
     loop = Loop(
         prior,
         batch_loss,
-        lambda: prior.kl(held_out_z, *held_out).mean().item(),
+        lambda: lstm_prior_kl(*terms, weights).mean().item(),
         count=len(train[0]),
         learning_rate=LEARNING_RATE,
         seed=seed,

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from ..data.subset import Subset
 from ..models import VAE, encode, log_likelihood, sample, standard_kl
+from ..models.vae import binarised, draw_thresholds
+from ..runtime.devices import to_device
 from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
 from ..runtime.seeds import seeded
 from ..scorers import ELBO
@@ -16,9 +18,27 @@ LEARNING_RATE = 1e-3  # the paper's
 
 def negative_elbo(vae: nn.Module, images: Tensor, generator: torch.Generator) -> Tensor:
     """uint8 [B, C, H, W] -> nats [B], differentiable, with a fresh z for each image."""
+    images, z, kl = _sampled(vae, images, generator)
+    return kl - log_likelihood(vae, z, images)
+
+
+def _mean_loss(vae: nn.Module, images: Tensor, generator: torch.Generator) -> Tensor:
+    if type(vae) is not VAE:
+        return negative_elbo(vae, images, generator).mean()
+    images, z, kl = _sampled(vae, images, generator)
+    return kl.mean() + vae.reconstruction_loss(z, images)
+
+
+def _sampled(
+    vae: nn.Module, images: Tensor, generator: torch.Generator
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The images as the VAE observes them, a z for each, and the KL."""
+    if isinstance(vae, VAE) and vae.thresholds is not None:
+        images = binarised(
+            images, to_device(draw_thresholds(images.shape, generator), images.device)
+        )
     mean, logvar = encode(vae, images)
-    z = sample(mean, logvar, draw_noise(mean, generator))
-    return standard_kl(mean, logvar) - log_likelihood(vae, z, images)
+    return images, sample(mean, logvar, draw_noise(mean, generator)), standard_kl(mean, logvar)
 
 
 def train_vae(
@@ -35,7 +55,7 @@ def train_vae(
     load = train.loader()
 
     def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
-        return negative_elbo(vae, load(positions), generator).mean()
+        return _mean_loss(vae, load(positions), generator)
 
     if not any(weight.requires_grad for weight in vae.parameters()):
         raise ValueError("every weight of the VAE is frozen; pass epochs=0 to use it as it is")
@@ -50,6 +70,6 @@ def train_vae(
         learning_rate=LEARNING_RATE,
         seed=seed,
         processes=processes,
-        spare_weights=not any(type(part) is VAE for part in vae.modules()),
+        foreign=type(vae) is not VAE,
     )
     return loop.run(budget, "Training the VAE", checkpoint)

@@ -11,7 +11,15 @@ from torch import Tensor, nn
 from ..calibration.splits import Splits
 from ..data.subset import Subset
 from ..detection.settings import Settings
-from ..models import VAE, LSTMPrior, check_vae, for_scoring, for_training, private_copy
+from ..models import (
+    VAE,
+    Architecture,
+    LSTMPrior,
+    check_vae,
+    for_scoring,
+    for_training,
+    private_copy,
+)
 from ..models.history import is_trained
 from ..runtime.files import StrPath
 from ..runtime.seeds import seeded
@@ -70,7 +78,12 @@ def _copy(settings: Settings, images: Subset) -> nn.Module:
     """Of the user's VAE, or else a new one."""
     channels, height, width = images.pixels.shape[1:]
     if settings.vae is None:
-        return VAE(channels, height, width, seed=settings.seed).to(settings.device).eval()
+        architecture = Architecture(likelihood=settings.likelihood)
+        return (
+            VAE(channels, height, width, architecture, seed=settings.seed)
+            .to(settings.device)
+            .eval()
+        )
     return private_copy(settings.vae).to(settings.device).eval()
 
 
@@ -91,7 +104,7 @@ def _fit_paper_scores(
 ) -> PaperScores | None:
     methods, reference, prior, complexity = plan.methods, splits.reference, None, None
     if NEED_PRIOR.intersection(methods):
-        prior = LSTMPrior(seed=settings.seed).to(settings.device)
+        prior = LSTMPrior(seed=settings.seed, target=settings.prior_target).to(settings.device)
         known, new = posteriors_of(vae, reference), posteriors_of(vae, splits.held_out)
         budget = plan.for_prior(len(reference))
         train_prior(prior, known, new, budget, seed=settings.seed, processes=plan.processes)
@@ -137,7 +150,7 @@ def _job(settings: Settings, plan: Plan, vae: nn.Module, train: Subset) -> dict[
     return {
         "seed": str(settings.seed),
         "epochs": str(plan.epochs),
-        "precision": settings.precision,
+        "precision": settings.vae_precision,
         "numbers of processes": str(plan.processes.size),
         "images": images.hexdigest(),
         "initial weights": weights.hexdigest(),

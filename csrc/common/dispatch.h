@@ -46,6 +46,27 @@ void with_lanes(const Kernel& kernel) {
   kernel(std::integral_constant<int, 4>{});
 }
 
+// Whether the active set multiplies pairs of bfloat16 numbers in one instruction.
+inline bool has_paired_products() {
+#ifdef __x86_64__
+  return active_lanes == 16 && __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
+// The same for a kernel that may use bfloat16. The 16-lane build has that instruction in it, and
+// the narrower ones emulate it.
+template <class Kernel>
+void with_lanes(bool paired, const Kernel& kernel) {
+#ifdef __x86_64__
+  if (paired && active_lanes == 16 && !has_paired_products()) {
+    return kernel(std::integral_constant<int, 8>{});
+  }
+#endif
+  with_lanes(kernel);
+}
+
 // Uninitialised floats, aligned for the widest vector.
 class Scratch {
  public:

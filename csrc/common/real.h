@@ -1,7 +1,7 @@
 // `Real` is the number type of the shared maths: one float in a CUDA thread, one SIMD register of
 // floats on the CPU. Both definitions take arithmetic, comparisons and `?:` as they are, and supply
-// splat, absolute, exponential, logarithm, at_least and at_most. Unlike fmax and fmin, the last two
-// keep a NaN in their first argument.
+// splat, absolute, square_root, exponential, logarithm, at_least and at_most. Unlike fmax and fmin,
+// the last two keep a NaN in their first argument.
 //
 // Everything built on Real has internal linkage. The CPU sources are compiled once per instruction
 // set, and the linker must never swap one copy for another.
@@ -21,6 +21,8 @@ namespace {
 AVOID_INLINE Real within(Real value, float limit) {
   return at_most(at_least(value, splat(-limit)), splat(limit));
 }
+
+AVOID_INLINE Real rectify(Real value) { return at_least(value, splat(0.0f)); }
 
 // exp(-40) is lost beside 1, and a product of two such terms is still a normal float. Denormal
 // floats are a hundred times slower on some processors.

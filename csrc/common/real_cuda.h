@@ -17,6 +17,7 @@ using Real = float;
 
 AVOID_INLINE Real splat(float value) { return value; }
 AVOID_INLINE Real absolute(Real value) { return fabsf(value); }
+AVOID_INLINE Real square_root(Real value) { return sqrtf(value); }
 AVOID_INLINE Real exponential(Real value) { return expf(value); }
 AVOID_INLINE Real logarithm(Real value) { return logf(value); }
 AVOID_INLINE Real at_least(Real value, Real floor) { return value < floor ? floor : value; }

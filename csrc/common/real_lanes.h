@@ -40,7 +40,33 @@ AVOID_INLINE void store(Element* target, typename Lanes<Element>::Type value) {
   __builtin_memcpy(target, &value, sizeof value);
 }
 
+// The first `count` floats, or all lanes if there are that many, and zeros after them.
+AVOID_INLINE Real load_first(const float* source, int64_t count) {
+  if (count >= kLanes) return load(source);
+#if AVOID_LANES == 16
+  return _mm512_maskz_loadu_ps(count > 0 ? (1 << count) - 1 : 0, source);
+#else
+  Real value{};
+  for (int lane = 0; lane < count; ++lane) value[lane] = source[lane];
+  return value;
+#endif
+}
+
+AVOID_INLINE void store_first(float* target, Real value, int64_t count) {
+  if (count >= kLanes) return store(target, value);
+#if AVOID_LANES == 16
+  _mm512_mask_storeu_ps(target, count > 0 ? (1 << count) - 1 : 0, value);
+#else
+  for (int lane = 0; lane < count; ++lane) target[lane] = value[lane];
+#endif
+}
+
 AVOID_INLINE Real splat(float value) { return value - Real{}; }
+
+AVOID_INLINE Real square_root(Real value) {
+  for (int lane = 0; lane < kLanes; ++lane) value[lane] = __builtin_sqrtf(value[lane]);
+  return value;
+}
 
 AVOID_INLINE Real absolute(Real value) { return (Real)((Bits)value & 0x7fffffffu); }
 

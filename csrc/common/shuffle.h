@@ -26,13 +26,27 @@ namespace {
 
 AVOID_INLINE Real lane_numbers() { return Real{AVOID_EACH_LANE(float)}; }
 
+// Each lane gets the value of the lane whose number differs in the bit `Distance`.
+template <int Distance>
+AVOID_INLINE Real partner(Real value) {
+#define AVOID_PARTNER(lane) (lane ^ Distance)
+  return AVOID_SHUFFLE(value, value, AVOID_PARTNER);
+#undef AVOID_PARTNER
+}
+
 // The sum of all lanes, in every lane.
 template <int Distance = kLanes / 2>
 AVOID_INLINE Real lane_sum(Real value) {
-#define AVOID_PARTNER(lane) (lane ^ Distance)
-  value += AVOID_SHUFFLE(value, value, AVOID_PARTNER);
-#undef AVOID_PARTNER
+  value += partner<Distance>(value);
   if constexpr (Distance > 1) return lane_sum<Distance / 2>(value);
+  return value;
+}
+
+// The largest of all lanes, in every lane.
+template <int Distance = kLanes / 2>
+AVOID_INLINE Real lane_max(Real value) {
+  value = at_least(value, partner<Distance>(value));
+  if constexpr (Distance > 1) return lane_max<Distance / 2>(value);
   return value;
 }
 

@@ -33,6 +33,18 @@ struct BFloat16Storage {
   }
 };
 
+// For the operands of paired products alone: with 16 lanes it needs the bfloat16 instructions.
+AVOID_INLINE void store_pairs(float* words, int64_t index, Real value) {
+  uint16_t* const target = reinterpret_cast<uint16_t*>(words) + index;
+#if AVOID_LANES == 16
+  Lanes<uint16_t>::Type halves;
+  asm("vcvtneps2bf16 %1, %0" : "=v"(halves) : "v"(value));
+  store(target, halves);
+#else
+  BFloat16Storage::write(target, value);
+#endif
+}
+
 struct Float16Storage {
   using Element = uint16_t;
   static constexpr uint32_t kRebias = (127u - 15u) << 23;

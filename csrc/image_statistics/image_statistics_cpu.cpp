@@ -1,5 +1,6 @@
 // image_statistics on the CPU: images spread over torch's threads.
 #include "common/dispatch.h"
+#include "common/threads.h"
 #include "image_statistics/image_statistics.h"
 #include "image_statistics/image_statistics_lanes.h"
 
@@ -10,7 +11,7 @@ Tensor image_statistics(const Tensor& images) {
   const StatisticsCall call(images);
   const StatisticsProblem& problem = call.problem;
   const int pitch = statistics_pitch(problem.height, problem.width);
-  torch::stable::parallel_for(0, problem.batch, 1, [&](int64_t begin, int64_t end) {
+  parallel(problem.batch, 4, [&](int64_t begin, int64_t end) {
     const Scratch scratch(kStatisticsMatrices * pitch * pitch);
     with_lanes(
         [&](auto lanes) { statistics_of_images<lanes>(problem, begin, end, scratch.data()); });

@@ -1,6 +1,8 @@
 // lstm_prior_kl: the checks and allocation that every device shares.
 #pragma once
 
+#include <tuple>
+
 #include "common/tensor.h"
 #include "lstm_prior_kl/lstm_prior_kl_math.h"
 
@@ -33,6 +35,22 @@ class PriorCall {
   }
 
   Tensor allocate_kl() const { return allocate(z_, {problem.batch}, ScalarType::Float); }
+
+  // The KL [B], and the gradients of z, mean and logvar [3, B, D] and of the weights. `fill` gets
+  // room for those of each group of samples, which are then added.
+  template <class Fill>
+  std::tuple<Tensor, Tensor, Tensor> gradients(const Tensor& upstream, int64_t groups,
+                                               const Fill& fill) {
+    const Tensor kl = allocate_kl();
+    const Tensor latents = allocate(z_, {3, problem.batch, problem.steps}, ScalarType::Float);
+    const Tensor weights = allocate(z_, {groups, kPriorWeights}, ScalarType::Float);
+    float* const first = latents.mutable_data_ptr<float>();
+    const int64_t size = problem.batch * problem.steps;
+    fill(PriorGradients{accept("upstream", upstream, {problem.batch}), kl.mutable_data_ptr<float>(),
+                        first, first + size, first + 2 * size, weights.mutable_data_ptr<float>()});
+    const Shape axes{0};
+    return {kl, latents, torch::stable::sum(weights, axes)};
+  }
 
   PriorProblem problem;
 

@@ -153,7 +153,7 @@ AVOID_INLINE float step_kl(const PriorProblem& problem, const BlockState& state,
     prior_mean += state.output_weight[0][unit] * narrow[unit];
     prior_logvar += state.output_weight[1][unit] * narrow[unit];
   }
-  return gaussian_kl(mean, logvar, prior_mean, prior_logvar);
+  return gaussian_kl(mean, logvar, prior_mean, prior_logvar).kl;
 }
 
 // `samples` is the number that a block takes at once, a multiple of Group.

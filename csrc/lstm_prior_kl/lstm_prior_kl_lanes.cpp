@@ -125,7 +125,8 @@ void add_kl(const PriorProblem& problem, const PackedPrior& packed, const float 
   float kl[kBlockRows];
   for (int row = 0; row < rows; row += kLanes) {
     store(kl + row, gaussian_kl(load(terms[0] + row), load(terms[1] + row), load(terms[2] + row),
-                                load(terms[3] + row)));
+                                load(terms[3] + row))
+                        .kl);
   }
   for (int step = 0, row = 0; step < steps; ++step) {
     for (int sample = 0; sample < samples; ++sample, ++row) totals[sample] += kl[row];

@@ -29,4 +29,18 @@ template <int Width>
 void prior_kl_samples(const PriorProblem& problem, const PackedPrior& packed, int64_t begin,
                       int64_t end, float* kl);
 
+// The gradient takes samples in blocks of this many, and keeps all their steps.
+constexpr int kGradientSamples = 6;
+constexpr int kRecordFloats = kGates + 3 * kHidden + kPanel;  // for one step of one sample
+constexpr int kPackedGradientFloats = kHidden * (kGates + kHeadWide + kHeadNarrow) + kGates;
+
+template <int Width>
+void pack_prior_gradient(const PriorProblem& problem, float* packed);
+
+// Adds the block from sample `first` to `sums` [kPriorWeights]. `records` has room for one more
+// step than there are.
+template <int Width>
+void prior_block_gradient(const PriorProblem& problem, const PriorGradients& gradients,
+                          const float* packed, int64_t first, float* records, float* sums);
+
 }  // namespace avoid

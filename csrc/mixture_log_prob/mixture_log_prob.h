@@ -17,6 +17,23 @@ inline PixelView pixel_view(const Tensor& tensor) {
           tensor.stride(tensor.size(3) == 1 ? 2 : 3)};
 }
 
+inline void check_images(const char* op, const Tensor& images) {
+  AVOID_CHECK(images.dim() == 4 && images.scalar_type() == ScalarType::Byte &&
+                  (images.size(1) == 1 || images.size(1) == 3),
+              op, ": images must be uint8 of shape [B, 1 or 3, H, W], got ", describe(images));
+}
+
+inline int count_components(const char* op, int64_t channels, int64_t colours) {
+  constexpr int64_t kMostComponents = 1 << 16;  // keeps offsets within a tile in 32 bits
+  const int per_component = colours == 3 ? 10 : 3;
+  AVOID_CHECK(channels > 0 && channels % per_component == 0, op, ": images with ", colours,
+              " colours need ", per_component, " channels of params for each component, got ",
+              channels);
+  AVOID_CHECK(channels / per_component <= kMostComponents, op, ": at most ", kMostComponents,
+              " components are supported, got ", channels / per_component);
+  return channels / per_component;
+}
+
 // Checked arguments. Holds the tensors that `problem` points into.
 class MixtureCall {
  public:
@@ -26,21 +43,13 @@ class MixtureCall {
                                       type == ScalarType::Half),
                 kOp, ": params must be float32, bfloat16 or float16 of shape [B, channels, H, W]",
                 ", got ", describe(params));
-    AVOID_CHECK(images.dim() == 4 && images.scalar_type() == ScalarType::Byte &&
-                    (images.size(1) == 1 || images.size(1) == 3),
-                kOp, ": images must be uint8 of shape [B, 1 or 3, H, W], got ", describe(images));
+    check_images(kOp, images);
     check_same_device(kOp, "images", images, "params", params);
     AVOID_CHECK(params.size(0) == images.size(0) && params.size(2) == images.size(2) &&
                     params.size(3) == images.size(3),
                 kOp, ": params ", describe(shape_of(params)), " and images ",
                 describe(shape_of(images)), " differ in batch, height or width");
-    const int64_t channels = params.size(1);
-    const int per_component = images.size(1) == 3 ? 10 : 3;
-    AVOID_CHECK(channels > 0 && channels % per_component == 0, kOp, ": images with ",
-                images.size(1), " colours need ", per_component,
-                " channels of params for each component, got ", channels);
-    AVOID_CHECK(channels / per_component <= kMostComponents, kOp, ": at most ", kMostComponents,
-                " components are supported, got ", channels / per_component);
+    problem.components = count_components(kOp, params.size(1), images.size(1));
 
     params_ = has_even_pixels(params) ? params : dense(params);
     images_ = has_even_pixels(images) ? images : dense(images);
@@ -53,8 +62,7 @@ class MixtureCall {
     problem.batch = images.size(0);
     problem.pixels = images.size(2) * images.size(3);
     problem.colours = static_cast<int>(images.size(1));
-    problem.channels = static_cast<int>(channels);
-    problem.components = problem.channels / per_component;
+    problem.channels = static_cast<int>(params.size(1));
   }
 
   Tensor allocate_log_prob(bool per_pixel) const {
@@ -82,7 +90,6 @@ class MixtureCall {
 
  private:
   static constexpr const char* kOp = "mixture_log_prob";
-  static constexpr int64_t kMostComponents = 1 << 16;  // keeps offsets within a tile in 32 bits
 
   Shape log_prob_shape(bool per_pixel) const {
     if (per_pixel) return {problem.batch, images_.size(2), images_.size(3)};

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/dispatch.h"
+#include "common/threads.h"
 #include "mixture_log_prob/mixture_log_prob.h"
 #include "mixture_log_prob/mixture_log_prob_lanes.h"
 
@@ -20,11 +21,10 @@ template <class Kernel>
 void for_tiles(const MixtureProblem& problem, const Kernel& kernel) {
   const int64_t rows = problem.channels + kGradientRows * problem.components;
   const int64_t grain = 1 + 512 / problem.channels;  // about ten microseconds
-  torch::stable::parallel_for(
-      0, problem.batch * tiles_per_image(problem), grain, [&](int64_t begin, int64_t end) {
-        const Scratch scratch(rows * kTilePixels);
-        with_lanes([&](auto lanes) { kernel(lanes, begin, end, scratch.data()); });
-      });
+  parallel(problem.batch * tiles_per_image(problem), grain, [&](int64_t begin, int64_t end) {
+    const Scratch scratch(rows * kTilePixels);
+    with_lanes([&](auto lanes) { kernel(lanes, begin, end, scratch.data()); });
+  });
 }
 
 // The C library maps an allocation this large afresh every time, and faulting it in 4 KB at a time

@@ -1,5 +1,6 @@
 // singular_values and rank_search on the CPU: matrices spread over torch's threads.
 #include "common/dispatch.h"
+#include "common/threads.h"
 #include "singular_values/singular_values.h"
 #include "singular_values/singular_values_lanes.h"
 
@@ -10,13 +11,12 @@ Tensor decompose(const Tensor& images, const SpectrumProblem& problem) {
   const Tensor result = allocate_values(images, problem);
   float* const values = result.mutable_data_ptr<float>();
   const int64_t grain = 1 + 1024 / (problem.rows * problem.columns);  // about ten microseconds
-  torch::stable::parallel_for(
-      0, problem.batch * problem.channels, grain, [&](int64_t begin, int64_t end) {
-        with_lanes([&](auto lanes) {
-          const Scratch scratch((problem.rows + kRowBlock) * (problem.columns + lanes));
-          spectrum_matrices<lanes>(problem, begin, end, scratch.data(), values);
-        });
-      });
+  parallel(problem.batch * problem.channels, grain, [&](int64_t begin, int64_t end) {
+    with_lanes([&](auto lanes) {
+      const Scratch scratch((problem.rows + kRowBlock) * (problem.columns + lanes));
+      spectrum_matrices<lanes>(problem, begin, end, scratch.data(), values);
+    });
+  });
   return result;
 }
 

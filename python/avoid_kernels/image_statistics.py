@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+from . import reference
+from .dispatch import has_kernel
+
 
 def image_statistics(images: Tensor) -> Tensor:
     """Texture, outline and levels, from grey as it is or from the planes G, R - G and B - G.
@@ -19,6 +22,8 @@ def image_statistics(images: Tensor) -> Tensor:
         - Outline, 288: the strength of 8 edge orientations in 6 x 6 cells.
         - Levels, 2 C: each plane's mean / 64, then each plane's log(1 + standard deviation).
     """
+    if not has_kernel(images):
+        return reference.image_statistics(images, torch.float32)
     result: Tensor = torch.ops.avoid_ext.image_statistics.default(images)
     return result
 

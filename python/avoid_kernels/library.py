@@ -12,6 +12,9 @@ cuda_architectures = tuple(_native.cuda_architectures.split())
 instruction_sets = _native.instruction_sets
 instruction_set = _native.instruction_set
 use_instruction_set = _native.use_instruction_set
+has_paired_products = _native.has_paired_products
+exchange_threads, pool_threads = _native.exchange_threads, _native.pool_threads
+call_each = _native.call_each
 
 if cuda_architectures and torch.version.cuda:
     # The kernels ask libtorch_cuda for the current stream, and torch loads it privately.

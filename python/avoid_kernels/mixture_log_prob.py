@@ -5,6 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import reference
+from .dispatch import has_kernel
+
 
 def mixture_log_prob(params: Tensor, images: Tensor, *, per_pixel: bool = False) -> Tensor:
     """log sum_k softmax(logits)_k prod_colours [sigmoid(a) - sigmoid(b)], in nats.
@@ -23,6 +26,8 @@ def mixture_log_prob(params: Tensor, images: Tensor, *, per_pixel: bool = False)
     Returns:
         float32 [B], or [B, H, W] if `per_pixel`.
     """
+    if not has_kernel(params):
+        return reference.mixture_log_prob(params, images, per_pixel=per_pixel)
     result: Tensor = torch.ops.avoid_ext.mixture_log_prob.default(params, images, per_pixel)
     return result
 

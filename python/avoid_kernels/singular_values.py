@@ -3,6 +3,9 @@
 import torch
 from torch import Tensor
 
+from . import reference
+from .dispatch import has_kernel
+
 
 def singular_values(images: Tensor) -> Tensor:
     """`torch.linalg.svdvals(images.float())`, to 1e-5 of each channel's largest value.
@@ -13,6 +16,8 @@ def singular_values(images: Tensor) -> Tensor:
     Returns:
         float32 [B, C, min(H, W)] in grey levels, descending.
     """
+    if not has_kernel(images):
+        return reference.singular_values(images, torch.float32)
     result: Tensor = torch.ops.avoid_ext.singular_values.default(images)
     return result
 
@@ -29,6 +34,8 @@ def rank_search(images: Tensor, tolerance: float) -> Tensor:
     Returns:
         int64 [B].
     """
+    if not has_kernel(images):
+        return reference.rank_search(images, tolerance, torch.float32)
     result: Tensor = torch.ops.avoid_ext.rank_search.default(images, tolerance)
     return result
 

@@ -4,17 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from avoid_kernels import nearest_rows
+
 from ...models.linear import linear
 
 CANDIDATES = 1536  # compared all against all in each round
-ROWS = 2048  # searched at once, so that their distances stay in the cache
 
 
 def nearest_squares(points: Tensor, bank: Tensor) -> Tensor:
     """[N, F] and [M, F] -> [N], the squared distance to the nearest row of `bank`."""
-    halves = -0.5 * bank.square().sum(1)
-    closest = torch.cat([linear(rows, bank, halves).amax(1) for rows in points.split(ROWS)])
-    return (points.square().sum(1) - 2 * closest).clamp(min=0)
+    nearest = nearest_rows(points, bank, -0.5 * bank.square().sum(1))
+    return bank[nearest].sub_(points).square_().sum(1)
 
 
 def greedy_coreset(points: Tensor, count: int, first: int = 0) -> Tensor:

@@ -38,6 +38,7 @@ class GaussianMixture(Component, type_name="gaussian_mixture"):
         so one Gaussian decides which images the mixture sees.
         """
         from sklearn import exceptions, mixture
+        from threadpoolctl import threadpool_limits
 
         count = min(MOST_COMPONENTS, len(features) // (IMAGES_PER_FEATURE * features.shape[1]))
         if count < 2:
@@ -46,7 +47,8 @@ class GaussianMixture(Component, type_name="gaussian_mixture"):
         kept = standard[trimmed_gaussian(standard, RIDGE)[2]]
         with warnings.catch_warnings(action="ignore", category=exceptions.ConvergenceWarning):
             fitted = mixture.GaussianMixture(count, tol=1e-2, reg_covar=RIDGE, random_state=seed)
-            fitted.fit(kept.numpy())
+            with threadpool_limits(1):  # as for torch, in runtime/threads.py
+                fitted.fit(kept.numpy())
         whiteners = torch.from_numpy(fitted.precisions_cholesky_)
         log_heights = torch.from_numpy(fitted.weights_).log() + whiteners.slogdet().logabsdet
         return cls._unscaled(centre, scale, torch.from_numpy(fitted.means_), whiteners, log_heights)

@@ -6,20 +6,19 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from avoid_kernels import nearest_rows
+
 from ...models.component import Component
 from ...models.linear import linear
-from ...runtime.chunks import joined
 from ...runtime.progress import progress_bar
 from ...scorers.base import LARGEST
 from .coreset import greedy_coreset
 from .projection import principal_axes, whitened_left_out
 
 AXES = 160
-BANK_PATCHES, MOST_ADDED = 12288, 2048
+FEWEST_ENTRIES, BANK_PATCHES, MOST_ADDED = 64, 12288, 2048
 PATCHES_PER_ENTRY = 4  # at least, so that an entry is a mean and has less noise than a patch
 CANDIDATES, AXES_SAMPLE = 1 << 18, 1 << 16  # patches, at most
-BLOCK = 64  # entries; torch finds a maximum much faster than its position
-ROWS = {"cpu": 256, "cuda": 1 << 14}  # patches searched at once
 
 
 class PatchBank(Component, type_name="patch_bank"):
@@ -32,7 +31,7 @@ class PatchBank(Component, type_name="patch_bank"):
 
     centre: Tensor  # [F]
     projection: Tensor  # [P, F]
-    bank: Tensor  # [N, P]; N is a multiple of BLOCK
+    bank: Tensor  # [N, P]
     halves: Tensor  # [N], minus half of each entry's squared length
     whitener: Tensor  # [P, P]
 
@@ -50,8 +49,8 @@ class PatchBank(Component, type_name="patch_bank"):
             return linear(maps[index].to(device).flatten(0, 1).float() - centre, projection)
 
         candidates = _sample(maps, CANDIDATES, points)
-        size = min(BANK_PATCHES, max(BLOCK, len(candidates) // PATCHES_PER_ENTRY))
-        cells = _Cells(_padded(candidates[greedy_coreset(candidates, size)]))
+        size = min(BANK_PATCHES, max(FEWEST_ENTRIES, len(candidates) // PATCHES_PER_ENTRY))
+        cells = _Cells(candidates[greedy_coreset(candidates, size)])
         del candidates
         with progress_bar() as bar:
             for index in bar.track(range(len(maps)), description="Filling the memory bank"):
@@ -63,8 +62,7 @@ class PatchBank(Component, type_name="patch_bank"):
         return bank, [lengths[index].view(maps[index].shape[:2]) for index in range(count)]
 
     @classmethod
-    def of(cls, centre: Tensor, projection: Tensor, entries: Tensor, whitener: Tensor) -> Self:
-        bank = _padded(entries)
+    def of(cls, centre: Tensor, projection: Tensor, bank: Tensor, whitener: Tensor) -> Self:
         halves = -0.5 * bank.square().sum(1)
         return cls(
             centre=centre, projection=projection, bank=bank, halves=halves, whitener=whitener
@@ -74,7 +72,7 @@ class PatchBank(Component, type_name="patch_bank"):
         """With centroids of these patches [n, F] as further entries."""
         points = self.project(patches.to(self.centre))
         count = min(MOST_ADDED, max(1, len(points) // 2))
-        cells = _Cells(_padded(points[greedy_coreset(points, count)]))
+        cells = _Cells(points[greedy_coreset(points, count)])
         cells.add(points)
         entries = torch.cat([self.bank, cells.centroids()])
         return self.of(self.centre, self.projection, entries, self.whitener)
@@ -84,7 +82,7 @@ class PatchBank(Component, type_name="patch_bank"):
 
     def forward(self, patches: Tensor) -> Tensor:
         points = self.project(patches.flatten(0, -2))
-        residuals = points - self.bank[_nearest(points, self.bank, self.halves)]
+        residuals = points - self.bank[nearest_rows(points, self.bank, self.halves)]
         lengths: Tensor = linear(residuals, self.whitener).norm(dim=1)
         return lengths.view(patches.shape[:-1])
 
@@ -98,7 +96,7 @@ class _Cells:
         self.members: list[Tensor] = []
 
     def add(self, points: Tensor) -> None:
-        self.members.append(cells := _nearest(points, self.seeds, self.halves))
+        self.members.append(cells := nearest_rows(points, self.seeds, self.halves))
         self.sums.index_add_(0, cells, points)
         self.counts += cells.bincount(minlength=len(self.seeds))
 
@@ -119,24 +117,7 @@ class _Cells:
             halves = (-0.5 * bank.square().sum(1)).masked_fill_(counts == 0, -LARGEST / 2)
             for index in filter(lambda index: index < count, members):
                 own = points(index)
-                yield index, own - bank[_nearest(own, bank, halves)]
-
-
-def _nearest(points: Tensor, bank: Tensor, halves: Tensor) -> Tensor:
-    """The index of the nearest entry, [n]."""
-    if torch.compiler.is_compiling():
-        return linear(points, bank, halves).argmax(1)
-    found = []
-    for rows in points.split(ROWS["cuda" if points.is_cuda else "cpu"]):
-        closeness = linear(rows, bank, halves).view(len(rows), len(bank) // BLOCK, BLOCK)
-        block = closeness.amax(2).argmax(1)
-        within = closeness[torch.arange(len(rows), device=rows.device), block].argmax(1)
-        found.append(BLOCK * block + within)
-    return joined(found)
-
-
-def _padded(entries: Tensor) -> Tensor:
-    return torch.cat([entries, entries[-1:].expand(-len(entries) % BLOCK, -1)])
+                yield index, own - bank[nearest_rows(own, bank, halves)]
 
 
 def _sample(

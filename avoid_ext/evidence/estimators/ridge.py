@@ -28,12 +28,14 @@ class RidgeRegression(Component, type_name="ridge_regression"):
     def fit(cls, texture: Tensor, values: Tensor) -> tuple[Self, Tensor]:
         """Also returns the residual that each image would have if it were left out."""
         from sklearn.linear_model import RidgeCV
+        from threadpoolctl import threadpool_limits
 
         centre, scale, standard = standardise(texture)
         penalty = max(10.0, 0.01 * len(texture))
         # With a named scoring, the results that it keeps are the leave-one-out predictions.
         ridge = RidgeCV([penalty], scoring="neg_mean_squared_error", store_cv_results=True)
-        ridge.fit(standard.clamp(-FARTHEST, FARTHEST).numpy(), values.double().numpy())
+        with threadpool_limits(1):  # as for torch, in runtime/threads.py
+            ridge.fit(standard.clamp(-FARTHEST, FARTHEST).numpy(), values.double().numpy())
         weight = torch.tensor(ridge.coef_).view(values.shape[1], -1)
         fitted = cls.on_z_scores(centre, scale, FARTHEST, weight, torch.tensor(ridge.intercept_))
         return fitted, (values - torch.tensor(ridge.cv_results_).view_as(values)).float()

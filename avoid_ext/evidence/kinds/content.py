@@ -13,6 +13,7 @@ class Content(Evidence, type_name="content"):
     name = "content"
     needs = ("texture", "latent")
     reasons = ("unfamiliar content",)
+    fuses = True
     neighbours: WhitenedNeighbours
     correction: RidgeRegression
 

@@ -16,6 +16,7 @@ class Outline(Evidence, type_name="outline"):
     name = "outline"
     needs = ("texture", "outline")
     reasons = ("edges in unusual places",)
+    fuses = True
     density: GaussianMixture
     neighbours: WhitenedNeighbours
     correction: RidgeRegression

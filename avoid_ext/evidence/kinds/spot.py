@@ -19,6 +19,7 @@ class Spot(Evidence, type_name="spot"):
     name = "spot"
     needs = ("texture", "nll", "nll_map")
     reasons = ("a local spot",)
+    fuses = True
     local = True
     correction: RidgeRegression
     map_scale: MapScale

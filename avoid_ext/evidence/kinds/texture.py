@@ -17,6 +17,7 @@ class Texture(Evidence, type_name="texture"):
     name = "texture"
     needs = ("texture",)
     reasons = ("an unfamiliar texture", "smoother than normal", "rougher than normal")
+    fuses = True
     density: GaussianMixture | RareKinds
     usual_detail: Tensor  # [2], one standard deviation below and above the median
 

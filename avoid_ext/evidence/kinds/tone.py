@@ -14,6 +14,7 @@ class Tone(Evidence, type_name="tone"):
     name = "tone"
     needs = ("texture", "levels", "nll")
     reasons = ("unusual brightness, colour or contrast",)
+    fuses = True
     correction: RidgeRegression
     density: GaussianMixture | RareKinds
 

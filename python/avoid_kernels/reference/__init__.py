@@ -10,7 +10,32 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .statistics import image_statistics as image_statistics
+from .layers import decoder_layers, encoder_features, encoder_layers, linear, window_means
+from .statistics import image_statistics
+from .transformer import attention, dequantise, quantise, requantise_gelu, rotate
+
+__all__ = [
+    "attention",
+    "decoder_layers",
+    "decoder_log_prob",
+    "dequantise",
+    "encoder_features",
+    "encoder_layers",
+    "gaussian_kl",
+    "image_statistics",
+    "linear",
+    "lstm_prior_kl",
+    "mixture_log_prob",
+    "nearest_rows",
+    "quantise",
+    "rank_errors",
+    "rank_search",
+    "requantise_gelu",
+    "rotate",
+    "singular_values",
+    "window_means",
+]
+SEARCH_ROWS = 1 << 14  # bounds the matrix of distances
 
 
 def mixture_log_prob(params: Tensor, images: Tensor, *, per_pixel: bool = False) -> Tensor:
@@ -39,6 +64,23 @@ def mixture_log_prob(params: Tensor, images: Tensor, *, per_pixel: bool = False)
     log_mass = torch.where(levels == 0, below_upper, torch.where(levels == 255, above_lower, inner))
     log_prob = torch.logsumexp(logits.log_softmax(1) + log_mass.sum(1), dim=1)
     return log_prob if per_pixel else log_prob.sum((1, 2))
+
+
+def decoder_log_prob(
+    features: Tensor,
+    images: Tensor,
+    weights: Sequence[Tensor],
+    *,
+    per_pixel: bool = False,
+    reduced: bool = False,
+) -> Tensor:
+    params = decoder_layers(features, weights, images.shape[2:], reduced=reduced)
+    return mixture_log_prob(params, images, per_pixel=per_pixel)
+
+
+def nearest_rows(points: Tensor, bank: Tensor, halves: Tensor) -> Tensor:
+    parts = [points] if torch.compiler.is_compiling() else points.split(SEARCH_ROWS)
+    return torch.cat([functional.linear(part, bank, halves).argmax(1) for part in parts])
 
 
 def singular_values(images: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
