@@ -44,6 +44,7 @@ class Plan:
     epochs: int | None
     started: float
     processes: ProcessGroup
+    cuda_graphs: bool = False  # whether training steps may be captured
     methods: tuple[str, ...] = ()  # the paper's, that are to be fitted
     vae_seconds: float = 0.0  # for one image's forward pass
     backbone_seconds: float = 0.0
