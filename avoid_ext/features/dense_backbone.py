@@ -31,7 +31,7 @@ class DenseBackboneFeatures(PatchExtractor, type_name="dense_backbone_features")
 
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
-        self.backbone.stop_after(max(*self.patch_layers, *self.embedding_layers))
+        self.backbone.keep_only(*self.patch_layers, *self.embedding_layers)
 
     @classmethod
     def of(cls, backbone: Backbone, zoom: float, exposure: float | None, varied: bool) -> Self:

@@ -66,12 +66,14 @@ class Backbone(nn.Module):
             return bool(hidden[1].shape == hidden[-1].shape and hidden[-1].dim() == 3)
         return all(state.dim() == 4 for state in hidden)
 
-    def stop_after(self, layer: int) -> None:
-        """Drops a transformer's later layers, which would only take time."""
+    def keep_only(self, *layers: int) -> None:
+        """Drops a transformer's layers after these, which would only take time."""
+        if self.int8 is not None:
+            self.int8.kept = layers
         count = getattr(self.network.config, "num_hidden_layers", None)
         for part in list(self.modules()) if self.patch_size else ():
             if isinstance(part, nn.ModuleList) and len(part) == count:
-                del part[layer:]
+                del part[max(layers) :]
 
     def forward(self, levels: Tensor) -> tuple[Tensor, tuple[Tensor, ...]]:
         pixels = torch.addcmul(self.black, levels, self.step)

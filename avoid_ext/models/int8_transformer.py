@@ -1,5 +1,6 @@
 """DINOv2's layers with int8 products, for the CPU."""
 
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -86,7 +87,12 @@ class Int8Transformer(nn.Module):
     Making one rounds the weights of `network` to the same values, in place. That network then
     stands in for this one wherever there are no int8 products, and differs only by not rounding
     activations. Every token has its own scale, so an image's result does not depend on its batch.
+
+    Attributes:
+        kept: the hidden states that are wanted, or None for all. The others come back empty.
     """
+
+    kept: Collection[int] | None = None
 
     @torch.no_grad()
     def __init__(self, network: Any) -> None:
@@ -99,32 +105,24 @@ class Int8Transformer(nn.Module):
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         states = [self._embedded(pixels)]
         batch, tokens, width = states[0].shape
-        rows, qkv = states[0].flatten(0, 1), pixels.new_empty(batch * tokens, 3 * width)
+        qkv = pixels.new_empty(batch, tokens, 3 * width)
         count = 1 if torch.compiler.is_compiling() else -(-batch * tokens // BLOCK_ROWS)
-        blocks = [
-            slice(at * batch * tokens // count, (at + 1) * batch * tokens // count)
-            for at in range(count)
-        ]
-        attended = rows
+        rows = attended = _blocks(states[0], count)
+        targets = _blocks(qkv, count)
 
-        def between_attentions(
-            done: _Layer | None, following: _Layer | None, block: slice
-        ) -> Tensor:
-            own = (
-                rows[block] if done is None else done.after_attention(rows[block], attended[block])
-            )
+        def between_attentions(done: _Layer | None, following: _Layer | None, at: int) -> Tensor:
+            own = rows[at] if done is None else done.after_attention(rows[at], attended[at])
             if following is not None:
-                qkv[block] = following.before_attention(own)
+                targets[at].copy_(following.before_attention(own))
             return own
 
         for done, following in zip([None, *self.layers], [*self.layers, None], strict=True):
-            parts = spread(partial(between_attentions, done, following), blocks, rows)
+            rows = spread(partial(between_attentions, done, following), range(count), qkv)
             if done is not None:
-                rows = joined(parts)
-                states.append(rows.view(batch, tokens, width))
+                kept = self.kept is None or len(states) in self.kept
+                states.append(joined(rows).view(batch, tokens, width) if kept else qkv[:, :0, :0])
             if following is not None:
-                heads = qkv.view(batch, tokens, 3 * width)
-                attended = attention(heads, self.heads, reduced=_has_bfloat16).flatten(0, 1)
+                attended = _blocks(attention(qkv, self.heads, reduced=_has_bfloat16), count)
         return tuple(states)
 
     def _embedded(self, pixels: Tensor) -> Tensor:
@@ -143,6 +141,11 @@ class Int8Transformer(nn.Module):
         tokens, count = blank.repeat(len(pixels), 1, 1), patches.shape[1:3].numel()
         tokens[:, -count:] += projected.view(len(pixels), count, len(weight))
         return tokens
+
+
+def _blocks(tokens: Tensor, count: int) -> Sequence[Tensor]:
+    rows = tokens.flatten(0, 1)
+    return [rows] if count == 1 else rows.tensor_split(count)
 
 
 _has_bfloat16 = library.has_paired_products()

@@ -34,7 +34,7 @@ AVOID_INLINE int64_t start_of(const Rows<Word>& rows, int64_t row) {
 
 // Rows from `top`, in as many whole tiles as there are, and the rest in lower ones.
 template <bool Paired, int Vectors, int Height = tallest_tile(Vectors)>
-void tiles(const Product product, int64_t top, int64_t column, const float* right, int64_t step) {
+void tiles(const Product& product, int64_t top, int64_t column, const float* right, int64_t step) {
   for (; top + Height <= product.rows; top += Height) {
     Real sums[Height][Vectors];
     const float* left[Height];
@@ -74,23 +74,27 @@ void tiles(const Product product, int64_t top, int64_t column, const float* righ
       }
     }
 
+    // Or what follows would be loaded ahead of the sums, and take the registers that they need.
+    asm volatile("" ::: "memory");
+    const Rows<float> rows = product.out;
+    const float* const gate = product.gate;
     const auto finish = [&](auto write) __attribute__((always_inline)) {
       AVOID_UNROLL
       for (int i = 0; i < Height; ++i) {
-        const int64_t start = start_of(product.out, top + i);
+        const int64_t start = start_of(rows, top + i);
         AVOID_UNROLL
         for (int j = 0; j < Vectors; ++j) write(start, column + j * kLanes, sums[i][j]);
       }
     };
-    float* const out = product.out.data;
+    float* const out = rows.data;
     const Real floor = splat(product.rectifies ? 0.0f : -__builtin_inff());
     if (product.paired_out) {
       finish([&](int64_t row, int64_t n, Real sum) {
         store_pairs(out + row, n, at_least(sum, floor));
       });
-    } else if (product.gate) {
+    } else if (gate) {
       finish([&](int64_t row, int64_t n, Real sum) {
-        store(out + row + n, load(product.gate + row + n) > 0.0f ? sum : Real{});
+        store(out + row + n, load(gate + row + n) > 0.0f ? sum : Real{});
       });
     } else {
       finish([&](int64_t row, int64_t n, Real sum) { store(out + row + n, at_least(sum, floor)); });
@@ -113,7 +117,7 @@ void columns(const Product& product, int64_t column, int64_t end, const float* r
   }
 }
 
-// Rows [k, k + kLanes) of the columns from n on.
+// Rows [k, k + kLanes) of the columns from n on. The processor would not foresee the next rows.
 AVOID_INLINE void load_square(const Matrix& matrix, int64_t k, int64_t n, Real (&square)[kLanes]) {
   const float* const corner = matrix.data + k * matrix.depth_stride + n * matrix.column_stride;
   const int64_t height = matrix.depth - k, width = matrix.columns - n;
@@ -121,11 +125,13 @@ AVOID_INLINE void load_square(const Matrix& matrix, int64_t k, int64_t n, Real (
     AVOID_UNROLL
     for (int i = 0; i < kLanes; ++i) {
       square[i] = i < height ? load_first(corner + i * matrix.depth_stride, width) : Real{};
+      __builtin_prefetch(corner + (i + 2 * kLanes) * matrix.depth_stride, 0, 2);
     }
   } else if (matrix.depth_stride == 1) {
     AVOID_UNROLL
     for (int i = 0; i < kLanes; ++i) {
       square[i] = i < width ? load_first(corner + i * matrix.column_stride, height) : Real{};
+      __builtin_prefetch(corner + (i + kLanes) * matrix.column_stride, 0, 2);
     }
     transpose(square);
   } else {

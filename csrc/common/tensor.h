@@ -1,6 +1,7 @@
 // Argument checks and allocation on libtorch's stable ABI, shared by all ops and devices.
 #pragma once
 
+#include <sys/mman.h>
 #include <torch/csrc/stable/library.h>
 #include <torch/csrc/stable/ops.h>
 #include <torch/csrc/stable/tensor.h>
@@ -64,8 +65,22 @@ inline Tensor dense(const Tensor& tensor) {
   return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
 }
 
+// The C library often maps a large allocation afresh, and faulting it in 4 KB at a time takes longer
+// than most ops do. The advice covers only pages that lie within the tensor.
+inline void prefer_huge_pages(const Tensor& tensor) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t bytes = tensor.numel() * tensor.element_size();
+  if (bytes < 2 * kHugePage || !tensor.is_cpu()) return;
+  const uintptr_t address = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
+  const uintptr_t first = (address + kHugePage - 1) / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(first), (address + bytes - first) / kHugePage * kHugePage,
+          MADV_HUGEPAGE);
+}
+
 inline Tensor allocate(const Tensor& beside, const Shape& shape, ScalarType type) {
-  return torch::stable::new_empty(beside, shape, type);
+  const Tensor tensor = torch::stable::new_empty(beside, shape, type);
+  prefer_huge_pages(tensor);
+  return tensor;
 }
 
 }  // namespace avoid

@@ -1,7 +1,5 @@
 // mixture_log_prob on the CPU: tiles spread over torch's threads. An image's tiles are summed in a
 // fixed order, so its result depends on neither the batch nor the number of threads.
-#include <sys/mman.h>
-
 #include <numeric>
 
 #include "common/dispatch.h"
@@ -25,18 +23,6 @@ void for_tiles(const MixtureProblem& problem, const Kernel& kernel) {
     const Scratch scratch(rows * kTilePixels);
     with_lanes([&](auto lanes) { kernel(lanes, begin, end, scratch.data()); });
   });
-}
-
-// The C library maps an allocation this large afresh every time, and faulting it in 4 KB at a time
-// takes longer than the gradient does. The advice covers only pages that lie within the tensor.
-void prefer_huge_pages(const Tensor& tensor) {
-  constexpr uintptr_t kHugePage = 2 << 20, kAlwaysMapped = 32 << 20;
-  const uintptr_t bytes = tensor.numel() * tensor.element_size();
-  if (bytes < kAlwaysMapped) return;
-  const uintptr_t address = reinterpret_cast<uintptr_t>(tensor.const_data_ptr());
-  const uintptr_t first = (address + kHugePage - 1) / kHugePage * kHugePage;
-  madvise(reinterpret_cast<void*>(first), (address + bytes - first) / kHugePage * kHugePage,
-          MADV_HUGEPAGE);
 }
 
 Tensor mixture_log_prob(const Tensor& params, const Tensor& images, bool per_pixel) {
