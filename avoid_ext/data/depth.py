@@ -65,7 +65,7 @@ def _16_bits_to_bytes(values: Array, window: Window | None, *, colour: bool) -> 
                 f"it holds 8-bit levels in 16 bits, and the model's begin at {window[0]:g}; "
                 "give the original file"
             )
-        pixels[windowed] = _table(window)[values[windowed]]
+        pixels[windowed] = window_table(window)[values[windowed]]
     return pixels
 
 
@@ -77,7 +77,8 @@ def _through(window: Window, values: Array) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _table(window: Window) -> Array:
+def window_table(window: Window) -> Array:
+    """uint8 [65536], the level of each 16-bit value."""
     return _through(window, np.arange(65536))
 
 

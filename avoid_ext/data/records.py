@@ -26,6 +26,7 @@ MAX_JPEG_PIXELS = 256_000_000  # a phone's 200 megapixels, which decode at a red
 MAX_LONG_SIDE = 1 << 20  # resizing takes memory for each pixel along a side
 REDUCED_MARGIN = 2.5
 MOST_ASPECT = 256  # a thinner strip is read wider than it is
+AREA_SLACK = 0.02  # an image whose area is off by less is not resized
 
 Array: TypeAlias = NDArray[Any]
 Images: TypeAlias = Union[
@@ -109,7 +110,7 @@ def within(size: Size, areas: tuple[int, int]) -> Size:
     shortest = max(size) / MOST_ASPECT
     height, width = max(size[0], shortest), max(size[1], shortest)
     change = min(max(height * width, areas[0]), areas[1]) / (height * width)
-    scale = 1 if abs(change - 1) < 0.02 else change**0.5
+    scale = 1 if abs(change - 1) < AREA_SLACK else change**0.5
     return max(MIN_SIDE, round(height * scale)), max(MIN_SIDE, round(width * scale))
 
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from .items import is_pil_image
 from .parts import Encoded
-from .views import Size
+from .views import Size, has_size
 
 MOST_PIXELS = 1 << 22  # of the mask that a model keeps
 
@@ -40,6 +40,6 @@ def read_region(region: Any) -> Tensor:
 
 def region_at(region: Tensor, size: Size) -> Tensor:
     """bool [H, W], stretched over an image of that size."""
-    if region.shape == size:
+    if has_size(region, size):
         return region
     return functional.interpolate(region[None, None].byte(), size, mode="nearest-exact")[0, 0] > 0

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..calibration.conformal import MAP_PEAK, Calibration
+from ..calibration.conformal import Calibration
 from ..calibration.thresholds import Rule, Verdicts, decide
 from ..data.per_image import PerImage
 from ..data.region import region_at
@@ -16,7 +16,7 @@ from ..data.views import Size
 from ..evidence.base import Evidence
 from .inference import Findings, Measurements
 from .model import Model
-from .regions import Box, Map, Mask, at_size, boxes_of, mask_of
+from .regions import Box, Map, Mask, at_size, boxes_of, mask_level, mask_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,8 +108,7 @@ class Detections(Verdicts):
     def mask_at(self, index: int, size: Size) -> Mask:
         if not self.is_ood[index] or not any(kind.local for kind in self._kinds):
             return np.zeros(size, bool)
-        alpha = min(max(self.alpha, self.calibration.smallest_alpha), 0.5)
-        level = -self.calibration.threshold(MAP_PEAK, alpha)
+        level = mask_level(self.calibration, self.alpha)
         local = self._kinds[self._strongest[index]].local
         return mask_of(self.map_at(index, size), level, surely=local)
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ..calibration.conformal import MAP_PEAK, Calibration
 from ..data.views import Size
 from ..evidence.joint import resize_maps
 from ..runtime.threads import own_threads
@@ -20,6 +21,11 @@ def at_size(coarse: Map, size: Size) -> Map:
         return coarse.copy()
     with own_threads():
         return resize_maps(torch.tensor(coarse, device="cpu")[None], size)[0].numpy()
+
+
+def mask_level(calibration: Calibration, alpha: float) -> float:
+    """The level that about that share of normal images' maps exceed anywhere."""
+    return -calibration.threshold(MAP_PEAK, min(max(alpha, calibration.smallest_alpha), 0.5))
 
 
 def mask_of(anomaly_map: Map, level: float, *, surely: bool) -> Mask:

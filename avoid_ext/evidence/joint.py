@@ -1,14 +1,14 @@
 """The `joint` scorer: views, features, evidence and fusion, in one pass."""
 
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..data.views import has_size
 from ..features import Features, Framing
 from ..features.base import extract
 from ..models.component import Component
@@ -110,6 +110,8 @@ class Joint(Component, Scorer, type_name="joint"):
         def of_chunk(chunk: Tensor) -> Result:
             return function(extract(extractors, self.framing(chunk), self.channels))
 
+        if torch.compiler.is_compiling():  # a chunk's length would fix the sides
+            return [of_chunk(images)]
         length = min([extractor.chunk_length(images) for extractor in extractors])
         shared = all(extractor.is_reentrant for extractor in extractors)
         return map_chunks(of_chunk, images, length, shared=shared)
@@ -162,15 +164,21 @@ class Joint(Component, Scorer, type_name="joint"):
             return next(iter(maps.values()), 0 * surprises[:, :1, None])
         if not self.weighs_maps:
             return torch.stack([resize_maps(one, size) for one in maps.values()]).mean(0)
-        total, grid = self.fusion.total, max((x.shape[1:] for x in maps.values()), key=math.prod)
+        total, grid = self.fusion.total, reduce(_finer, [tuple(x.shape[1:]) for x in maps.values()])
         weights = (total.terms(surprises) + total.weights)[:, list(maps), None, None] + 1e-6
         stacked = torch.stack([resize_maps(one, grid) for one in maps.values()], dim=1)
         return (weights * stacked).sum(1) / weights.sum(1)
 
 
+def _finer(grid: tuple[int, ...], other: tuple[int, ...]) -> tuple[int, ...]:
+    """The one with more cells, or else the first. It has no branch, which a trace would fix."""
+    swap = min(1, max(0, other[0] * other[1] - grid[0] * grid[1]))
+    return tuple(own + swap * (new - own) for own, new in zip(grid, other, strict=True))
+
+
 def resize_maps(maps: Tensor, size: Sequence[int]) -> Tensor:
     """[B, rows, columns] -> [B, *size]."""
-    if maps.shape[1:] == tuple(size):
+    if has_size(maps, size):
         return maps
     resized: Tensor = functional.interpolate(maps[:, None], tuple(size), mode="bilinear")
     return resized[:, 0]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..data.views import has_size
 from ..models.backbone import Backbone
 from ..runtime.chunks import chunk_length
 from .base import Extractor, Features
@@ -61,12 +62,12 @@ class BackboneFeatures(Extractor, type_name="backbone_features"):
         return room - validation, validation
 
     def forward(self, images: Tensor) -> Features:
-        if not len(images):
+        if images.shape[0] == 0:
             one = self(images.new_zeros(1, *images.shape[1:]))
             return {name: values[:0] for name, values in one.items()}
         levels, side = images.float(), self.backbone.side
-        if images.shape[2:] != (side, side):
-            shrinks = max(images.shape[2:]) > side
+        if not has_size(images, (side, side)):
+            shrinks = max(*images.shape[2:]) > side
             levels = functional.interpolate(levels, side, mode="bicubic", antialias=shrinks)
         last, hidden = self.backbone(levels.clamp(0, 255))
         read = self._from_maps if last.dim() == 4 else self._from_tokens

@@ -19,7 +19,7 @@ class Framing(Component, type_name="framing"):
     region: Tensor | None
 
     def forward(self, images: Tensor) -> Tensor:
-        if edge := min(self.margin, min(images.shape[2:]) // 4):
+        if edge := min(self.margin, min(*images.shape[2:]) // 4):
             images = functional.pad(images[..., edge:-edge, edge:-edge], (edge,) * 4, "replicate")
         if self.region is not None:
             images = images * region_at(self.region, (images.shape[2], images.shape[3]))

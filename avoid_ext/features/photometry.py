@@ -33,15 +33,21 @@ class Photometry(Extractor, type_name="photometry"):
         return {
             "lighting": torch.cat([means.mean(1, keepdim=True), contrast, colours], dim=1),
             "sharpness": near - far,
-            "aspect": torch.full_like(level, math.log(images.shape[3] / images.shape[2])),
+            "aspect": self._log_ratio(level, images.shape[3], images.shape[2]),
         }
 
     def _detail(self, green: Tensor, step: int) -> Tensor:
-        step = min(step, (min(green.shape[1:]) - 1) // 2)
+        step = min(step, (min(*green.shape[1:]) - 1) // 2)
         ends = green[:, 2 * step :, 2 * step :] + green[:, : -2 * step, : -2 * step]
         return self._log_rms(
             ends.sub_(green[:, step:-step, step:-step], alpha=2), self.detail_floor
         )
+
+    @staticmethod
+    def _log_ratio(like: Tensor, width: int, height: int) -> Tensor:
+        if torch.compiler.is_compiling():  # `math.log` would fix the sides
+            return (torch.full_like(like, width) / height).log()
+        return torch.full_like(like, math.log(width / height))
 
     @staticmethod
     def _log_rms(values: Tensor, floor: float) -> Tensor:

@@ -1,16 +1,18 @@
 """Patch features of an image of any size and aspect ratio, a tile at a time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..data.views import has_size
 from ..runtime.chunks import chunk_length, joined
 from .base import Extractor, Features
 
 CHUNK_PIXELS = {"cpu": 448**2, "cuda": 16 * 448**2}
+WHOLE = slice(None)
 
 
 class PatchExtractor(Extractor):
@@ -46,34 +48,46 @@ class PatchExtractor(Extractor):
         if images.shape[0] == 0:
             one = self(images.new_zeros(1, *images.shape[1:]))
             return {name: values[:0] for name, values in one.items()}
-        rows, columns = (max(1, round(self.zoom * x / self.stride)) for x in images.shape[2:])
-        step = self.tile if rows * columns > self.most_patches else max(rows, columns)
+        rows, columns = self._grid(images.shape[2:])
+        tile_rows, tile_columns = map(int, self.tiling(images.shape[2:]))
         gain, strips, tiles = self._gain(images), [], []
-        for down, kept_rows in self._spans(rows, step):
+        for down, kept_rows in self._spans(rows, tile_rows):
             strip = self._resized(images, 2, rows, down)
             patches = []
-            for across, kept_columns in self._spans(columns, step):
+            for across, kept_columns in self._spans(columns, tile_columns):
                 tiles.append(self.features_of(self._resized(strip, 3, columns, across) * gain))
                 patches.append(tiles[-1].pop("patches")[:, kept_rows, kept_columns])
             strips.append(joined(patches, 2))
         vectors = {name: torch.stack([tile[name] for tile in tiles]).mean(0) for name in tiles[0]}
         return {**vectors, "patches": joined(strips, 1)}
 
-    def _spans(self, count: int, step: int) -> Iterator[tuple[range, slice]]:
+    def tiling(self, size: Sequence[int]) -> list[int]:
+        """How many tiles an image of that size has, down and across. A trace fixes them."""
+        rows, columns = self._grid(size)
+        is_cut = min(1, max(0, rows * columns - self.most_patches))
+        return [1 + is_cut * ((count - 1) // self.tile) for count in (rows, columns)]
+
+    def _grid(self, size: Sequence[int]) -> list[int]:
+        return [max(1, round(self.zoom * side / self.stride)) for side in size]
+
+    def _spans(self, count: int, pieces: int) -> Iterator[tuple[slice, slice]]:
         """The patches that each tile sees along one axis, and which of them it is to give."""
-        pieces = -(-count // step)
+        if pieces == 1:
+            yield WHOLE, WHOLE
+            return
         for piece in range(pieces):
             first, end = piece * count // pieces, (piece + 1) * count // pieces
-            seen = range(max(0, first - self.overlap), min(count, end + self.overlap))
+            seen = slice(max(0, first - self.overlap), min(count, end + self.overlap))
             yield seen, slice(first - seen.start, end - seen.start)
 
-    def _resized(self, images: Tensor, axis: int, count: int, seen: range) -> Tensor:
+    def _resized(self, images: Tensor, axis: int, count: int, seen: slice) -> Tensor:
         """The part of one axis that holds those of its `count` patches, `stride` pixels to each."""
-        first, end = (round(x * images.shape[axis] / count) for x in (seen.start, seen.stop))
-        part = images.narrow(axis, first, end - first).float()
-        size = list(part.shape[2:])
-        size[axis - 2] = len(seen) * self.stride
-        if size == list(part.shape[2:]):
+        if seen is not WHOLE:
+            first, end = (round(x * images.shape[axis] / count) for x in (seen.start, seen.stop))
+            images, count = images.narrow(axis, first, end - first), seen.stop - seen.start
+        part, size = images.float(), list(images.shape[2:])
+        size[axis - 2] = count * self.stride
+        if has_size(part, size):
             return part
         resized: Tensor = functional.interpolate(part, size, mode="bicubic")
         return resized

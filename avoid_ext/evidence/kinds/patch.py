@@ -67,4 +67,5 @@ def _smoothed(maps: Tensor, weight: float) -> Tensor:
 
 
 def _mean_of_worst(maps: Tensor, count: int) -> Tensor:
-    return maps.flatten(1).topk(min(count, maps.shape[1:].numel())).values.mean(1, keepdim=True)
+    flat = maps.flatten(1)
+    return flat.topk(min(count, flat.shape[1])).values.mean(1, keepdim=True)

@@ -1,0 +1,128 @@
+"""`detect` as one torch module, from raw pixels to verdicts, which an export traces.
+
+The scorers are the model's own. Only what the reader and `Detections` do in NumPy is in torch here.
+"""
+
+from copy import deepcopy
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from avoid_kernels import references_only
+
+from ..calibration.thresholds import Rule, decide
+from ..data.depth import window_table
+from ..data.records import AREA_SLACK, MIN_SIDE, MOST_ASPECT
+from ..data.region import region_at
+from ..data.views import Size, luma
+from ..detection.model import Model
+from ..detection.regions import NEAR_PEAK, mask_level
+from ..evidence.joint import Explained, resize_maps
+from ..features.tiling import PatchExtractor
+from .onnx_ops import PortableOps
+
+MEDIAN_SIDE = (
+    256  # a larger map's median is that of so many rows and columns, since it needs a sort
+)
+
+
+class DetectionGraph(nn.Module):
+    """uint8 or uint16 [N, H, W, C] -> score, p_value, is_ood, map and mask.
+
+    Tracing the arithmetic of `Preprocessing.size_for` into every later shape would take minutes.
+    So a model that keeps the aspect is given the size as the shape of `canvas`, and also returns
+    the size that it should have been given, and its tiling. The export joins those ends.
+    """
+
+    def __init__(self, model: Model, method: str, rule: Rule, channel_order: str) -> None:
+        super().__init__()
+        # Tracing swaps a module's tensors, and other threads may be scoring with these.
+        self.joint, self.scorer = (x.cpu() for x in deepcopy((model.joint, model.scorer(method))))
+        self.shape, self.method = model.preprocessing, method
+        self.colours = [2, 1, 0] if channel_order == "bgr" else [0, 1, 2]
+        self.calibration = model.required_calibration()
+        self.verdicts = decide(self.calibration, method, np.zeros(0, np.float32), rule)
+        self.tilers = [x for x in self.joint.extractors if isinstance(x, PatchExtractor)]
+
+    def forward(self, images: Tensor, canvas: Tensor | None = None) -> tuple[Tensor, ...]:
+        own, shape = (images.shape[1], images.shape[2]), self.shape
+        size = (shape.height, shape.width) if canvas is None else (canvas.shape[0], canvas.shape[1])
+        with references_only(), PortableOps():
+            pixels = self._read(images, size)
+            grey = luma(pixels) if shape.channels == 1 else pixels
+            found = self.joint.explain(pixels if shape.keeps_colour else grey)
+            scores = found.scores if self.method == "joint" else self.scorer(grey)
+            is_ood = scores < _float32_at_least(self.verdicts.threshold)
+            maps = self._maps(found.maps, own)
+            masks = (maps >= self._levels(found, maps)[:, None, None]) & is_ood[:, None, None]
+            results = scores, self._p_values(self.method, scores), is_ood, maps, masks
+        if shape.areas is None:
+            return results
+        tiling = _vector([count for x in self.tilers for count in x.tiling(size)] or [1, 1])
+        return *results, _within(own, shape.areas), tiling
+
+    def _read(self, images: Tensor, size: Size) -> Tensor:
+        """As `data.pixels.shrink`, but grey is repeated, which its luma undoes exactly."""
+        in_colour = min(1, images.shape[3] // 3)
+        pixels = images
+        if window := self.shape.window:
+            pixels = torch.tensor(window_table(window))[images.long()]
+        pixels = pixels.permute(0, 3, 1, 2).index_select(1, torch.tensor(self.colours) * in_colour)
+        resized: Tensor = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+        return resized
+
+    def _p_values(self, name: str, scores: Tensor) -> Tensor:
+        """As `Calibration.p_values`."""
+        normal = torch.tensor(self.calibration.of(name))
+        return (1 + (normal <= scores[:, None]).float().sum(1)) / (len(normal) + 1)
+
+    def _maps(self, coarse: Tensor, size: Size) -> Tensor:
+        """As `Detections.map_at`."""
+        maps, region = resize_maps(coarse, size), self.joint.framing.region
+        if region is None:
+            return maps
+        return maps.where(region_at(region, size), maps.amin((1, 2), keepdim=True))
+
+    def _levels(self, found: Explained, maps: Tensor) -> Tensor:
+        """[N], where the mask of a flagged image begins, as in `Detections.mask_at`."""
+        kinds = self.joint.kinds
+        if not any(kind.local for kind in kinds):
+            return torch.ones_like(found.scores)  # the map is zero
+        columns = zip(kinds, found.surprises.unbind(1), strict=True)
+        p_values = torch.stack([self._p_values(kind.name, -x) for kind, x in columns], dim=1)
+        claims = found.surprises * torch.tensor([kind.precedence for kind in kinds])
+        strongest = claims.where(p_values <= p_values.amin(1, keepdim=True), -1).argmax(1)
+        is_local = torch.tensor([float(kind.local) for kind in kinds])[strongest] > 0
+        level, peak = mask_level(self.calibration, self.verdicts.alpha), maps.amax((1, 2))
+        return (peak - NEAR_PEAK * (peak - _median(maps))).clamp(max=level).where(is_local, level)
+
+
+def _median(maps: Tensor) -> Tensor:
+    size = [min(side, MEDIAN_SIDE) for side in maps.shape[1:]]
+    values = functional.interpolate(maps[:, None], size, mode="nearest-exact").flatten(1)
+    count = values.shape[1]
+    upper = values.topk(count // 2 + 1).values
+    return upper.index_select(1, _vector([(count - 1) // 2, count // 2])).mean(1)
+
+
+def _within(size: Size, areas: tuple[int, int]) -> Tensor:
+    """int64 [2], as `records.within`."""
+    sides = _vector(list(size)).double()
+    sides = sides.maximum(sides.max() / MOST_ASPECT)
+    area = sides[:1] * sides[1:]
+    change = area.clamp(*areas) / area
+    scaled = sides.where((change - 1).abs() < AREA_SLACK, sides * change.sqrt())
+    return scaled.round().clamp(min=MIN_SIDE).long()
+
+
+def _vector(counts: list[int]) -> Tensor:
+    return torch.stack([torch.scalar_tensor(count, dtype=torch.int64) for count in counts])
+
+
+def _float32_at_least(value: float) -> float:
+    """A float32 is below the result just where it is below `value`."""
+    with np.errstate(over="ignore"):
+        near = np.float32(value)
+    return float(near if float(near) >= value else np.nextafter(near, np.float32(np.inf)))

@@ -1,0 +1,117 @@
+"""Traces a `DetectionGraph`, and turns the trace into an ONNX model with one input."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnxscript import ir, optimizer
+from onnxscript import opset18 as op
+
+from .onnx_graph import DetectionGraph
+
+OPSET, IR_VERSION = 18, 8  # ONNX Runtime reads them from 1.14
+OUTPUTS = {
+    "score": ["N"],
+    "p_value": ["N"],
+    "is_ood": ["N"],
+    "map": ["N", "H", "W"],
+    "mask": ["N", "H", "W"],
+}
+FOLDED_VALUES = 1 << 20  # constants up to this size are computed now, and not at each start
+TILING_ERROR = "this_image_size_needs_other_tiles_than_the_training_images"
+
+
+def traced(graph: DetectionGraph) -> onnx.ModelProto:
+    shape, free = graph.shape, torch.export.Dim.DYNAMIC
+    inputs = [torch.zeros(2, 301, 403, 3, dtype=torch.uint16 if shape.window else torch.uint8)]
+    if shape.areas:
+        inputs.append(torch.zeros(shape.size_for((shape.height, shape.width)), dtype=torch.uint8))
+    with _quiet(), torch.no_grad():
+        program = torch.export.export(
+            graph,
+            tuple(inputs),
+            dynamic_shapes=[[free] * x.dim() for x in inputs],
+            strict=False,
+        )
+        converted = torch.onnx.export(
+            program,
+            dynamo=True,
+            opset_version=OPSET,
+            optimize=False,
+            verbose=False,
+            custom_translation_table=TRANSLATIONS,
+        )
+        assert converted is not None
+        model = converted.model
+        optimizer.optimize(model, input_size_limit=FOLDED_VALUES, output_size_limit=FOLDED_VALUES)
+    if shape.areas:
+        tiling = [count for x in graph.tilers for count in x.tiling(inputs[1].shape)]
+        _join_ends(model.graph, tiling or [1, 1])
+    return _tidied(model)
+
+
+def _join_ends(graph: ir.Graph, tiling: list[int]) -> None:
+    """Makes the canvas from the size that the graph finds, unless that has another tiling."""
+    canvas, found, size = graph.inputs.pop(), graph.outputs.pop(), graph.outputs.pop()
+
+    def node(kind: str, *inputs: ir.Value, name: str | None = None, **options: Any) -> ir.Value:
+        graph.append(made := ir.node(kind, inputs, options, name=name))
+        made.outputs[0].name = f"joined_{len(graph)}"
+        return made.outputs[0]
+
+    def constant(values: Any, dtype: Any = np.int64) -> ir.Value:
+        return node("Constant", value=ir.tensor(np.array(values, dtype)))
+
+    canvas.replace_all_uses_with(node("Expand", constant(0, np.uint8), size))
+    # ONNX has no assertion, but every runtime refuses an impossible reshape, and names its node.
+    misses = node("ReduceSum", node("Abs", node("Sub", found, constant(tiling))))
+    length = node("Add", node("Shape", graph.outputs[0]), misses)
+    graph.outputs[0] = node("Reshape", graph.outputs[0], length, name=TILING_ERROR)
+    graph.sort()
+
+
+def _tidied(model: ir.Model) -> onnx.ModelProto:
+    """Names the ends, and drops the stack traces, which hold this machine's paths."""
+    graph = model.graph
+    values = [*graph.inputs, *graph.initializers.values()]
+    values += [value for node in graph for value in node.outputs]
+    for part in (model, graph, *graph, *values):
+        part.metadata_props.clear()
+        part.doc_string = None
+    for index, value in enumerate(values):
+        value.name = f"_{index}"
+        if not value.is_initializer() and not (value.is_graph_input() or value.is_graph_output()):
+            value.shape = value.type = None
+    ends = {"images": ["N", "H", "W", "C"], **OUTPUTS}
+    types = [ir.DataType.FLOAT] * 2 + [ir.DataType.BOOL, ir.DataType.FLOAT, ir.DataType.BOOL]
+    for value, dtype in zip(graph.outputs, types, strict=True):
+        value.dtype = dtype
+    for value, (name, axes) in zip([*graph.inputs, *graph.outputs], ends.items(), strict=True):
+        value.name, value.shape = name, ir.Shape(axes)
+    model.ir_version = IR_VERSION
+    proto: onnx.ModelProto = ir.to_proto(model)
+    return proto
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's remarks are about torch's internals, on which a user cannot act."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _round(number: Any, digits: None = None) -> Any:
+    return op.Cast(op.Round(number), to=ir.DataType.INT64)
+
+
+TRANSLATIONS: dict[Any, Any] = {round: _round}
