@@ -5,6 +5,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from avoid_kernels import reference
+from fused_cases import assert_near
 
 
 def network():
@@ -30,3 +31,16 @@ def assert_kl(kl, arguments):
     want = reference.lstm_prior_kl(*convert(arguments, torch.float64))
     assert kl.dtype == torch.float32
     assert_close(kl.cpu().double(), want, rtol=1e-4, atol=1e-3)
+
+
+def assert_gradients(kernel, arguments):
+    """`kernel` is `lstm_prior_kl_gradients`."""
+    upstream = torch.randn(len(arguments[0]))
+    kl, by_latents, by_weights = kernel(upstream.to(arguments[0].device), *arguments)
+    arguments = convert(arguments, "cpu")
+    assert_kl(kl, arguments)
+    pull_back = torch.func.vjp(reference.lstm_prior_kl, *convert(arguments, torch.float64))[1]
+    *latents, weights = pull_back(upstream.double())
+    found = *by_latents, *by_weights.split([weight.numel() for weight in weights])
+    for own, wanted in zip(found, (*latents, *weights), strict=True):
+        assert_near(own.view_as(wanted), wanted, 1e-4)

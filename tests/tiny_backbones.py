@@ -10,6 +10,14 @@ NETWORKS = {
     "deeper": lambda: transformers.Dinov2Model(
         transformers.Dinov2Config(**SMALL | {"num_hidden_layers": 4}, patch_size=8)
     ),
+    "wide": lambda: transformers.Dinov2Model(
+        transformers.Dinov2Config(
+            **SMALL | {"hidden_size": 128},
+            patch_size=8,
+            layerscale_value=0.5,
+            initializer_range=0.06,
+        )
+    ),
     "classifier": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**VIT)),
     "masked": lambda: transformers.ViTMAEModel(transformers.ViTMAEConfig(**VIT)),
     "clip": lambda: transformers.CLIPModel(

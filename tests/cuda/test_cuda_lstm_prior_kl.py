@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from prior_cases import assert_kl, make
+from prior_cases import assert_gradients, assert_kl, make
 
 
 def check(kernels, *arguments):
@@ -16,6 +16,11 @@ def check(kernels, *arguments):
 )
 def test_equals_float64(kernels, batch, steps):
     check(kernels, *make(batch, steps))
+
+
+@pytest.mark.parametrize(("batch", "steps"), [(1, 1), (5, 4), (0, 5), (3, 0)])
+def test_gradients_equal_float64(kernels, batch, steps):
+    assert_gradients(kernels.lstm_prior_kl_gradients, make(batch, steps))
 
 
 def test_saturated_gates(kernels):

@@ -36,6 +36,6 @@ def test_no_sanitizer_report(tmp_path, checks, runtime):
     run(
         *(sys.executable, "-m", "pytest", "-qx", "--capture=no", "-p", "no:cacheprovider"),
         f"--confcutdir={HERE}",
-        *(HERE / f"test_cuda_{source.parent.name}.py" for source in SOURCES),
+        *sorted({HERE / f"test_cuda_{source.parent.name}.py" for source in SOURCES}),
         env=environment,
     )

@@ -3,18 +3,27 @@ import torch
 
 from avoid_kernels import library
 
+INSTRUCTION_SETS = ["baseline", "avx2", "avx512"]
 
-@pytest.fixture(params=["baseline", "avx2", "avx512", "cuda"])
-def device(request):
-    """Runs a test on every instruction set and device that this machine has."""
-    if request.param == "cuda":
-        if reason := library.why_no_cuda():
-            pytest.skip(reason)
-        yield torch.device("cuda")
-        return
-    if request.param not in library.instruction_sets():
-        pytest.skip(f"this processor has no {request.param}")
+
+def using(name):
+    if name not in library.instruction_sets():
+        pytest.skip(f"this processor has no {name}")
     before = library.instruction_set()
-    library.use_instruction_set(request.param)
+    library.use_instruction_set(name)
     yield torch.device("cpu")
     library.use_instruction_set(before)
+
+
+@pytest.fixture(params=INSTRUCTION_SETS)
+def cpu(request):
+    """Runs a test on every instruction set that this machine has."""
+    yield from using(request.param)
+
+
+@pytest.fixture(params=[*INSTRUCTION_SETS, "cuda"])
+def device(request):
+    """The same, and on a GPU if there is one."""
+    if request.param == "cuda" and (reason := library.why_no_cuda()):
+        pytest.skip(reason)
+    yield from [torch.device("cuda")] if request.param == "cuda" else using(request.param)

@@ -3,8 +3,8 @@ import torch
 from torch.distributions import Normal, kl_divergence
 from torch.testing import assert_close
 
-from avoid_kernels import lstm_prior_kl, reference
-from prior_cases import assert_kl, convert, make, network
+from avoid_kernels import lstm_prior_kl, lstm_prior_loss, reference
+from prior_cases import assert_gradients, assert_kl, convert, make, network
 
 
 def check(arguments, device):
@@ -29,6 +29,25 @@ def test_the_twin_is_an_lstm_and_torchs_own_kl():
 )
 def test_equals_float64(device, batch, steps):
     check(make(batch, steps), device)
+
+
+@pytest.mark.parametrize(("batch", "steps"), [(1, 1), (1, 50), (11, 19), (400, 2), (0, 5), (3, 0)])
+def test_gradients_equal_float64(device, batch, steps):
+    assert_gradients(
+        torch.ops.avoid_ext.lstm_prior_kl_gradients, convert(make(batch, steps), device)
+    )
+
+
+def test_the_loss_is_the_mean(device):
+    *latents, weights = convert(make(7, 5), device)
+    leaves = [x.requires_grad_() for x in (*latents, *weights)]
+    loss, mean = 2 * lstm_prior_loss(*latents, weights), 2 * lstm_prior_kl(*latents, weights).mean()
+    assert_close(
+        [loss, *torch.autograd.grad(loss, leaves)],
+        [mean, *torch.autograd.grad(mean, leaves)],
+        rtol=1e-4,
+        atol=1e-4,
+    )
 
 
 def test_saturated_gates(device):
