@@ -1,5 +1,6 @@
 """Exports a detector as one ONNX file, which needs neither torch nor this package."""
 
+import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from importlib.util import find_spec
@@ -22,6 +23,7 @@ from .onnx_graph import DetectionGraph
 
 LIBRARIES = ("onnx", "onnxscript", "onnxruntime")
 METHODS = ("joint", "elbo", "iwae")
+MOST_TILES = 16  # each is traced on its own
 MOST_BYTES = 2**31 - 1  # of a protocol buffer
 SPREAD_SHARE = 0.01  # of the normal scores' standard deviation, by which a score may be off
 ROUNDING = 2e-4  # of the score itself, beyond that: the trial images are far outliers
@@ -40,6 +42,13 @@ def export_model(
     from .onnx_trace import traced
 
     graph = DetectionGraph(model, method, rule, channel_order)
+    if (
+        tiles := math.prod(graph.tiling(graph.shape.size_for(graph.trial_sizes()[0])))
+    ) > MOST_TILES:
+        raise ValueError(
+            f"resolution={model.resolution!r} cannot be exported: it cuts a typical image into "
+            f"{tiles} tiles, and the limit is {MOST_TILES}; fit with a lower resolution"
+        )
     try:
         proto = traced(graph)
     except Exception as error:  # another's network makes the tracer raise almost anything
@@ -94,7 +103,7 @@ def _check(content: bytes, model: Model, graph: DetectionGraph, rule: Rule, orde
     options, backbone = onnxruntime.SessionOptions(), model.networks.backbone
     options.intra_op_num_threads, options.log_severity_level = thread_count(), 4
     spread, session = float(graph.calibration.of(graph.method).std(dtype=np.float64)), None
-    for images in _trial_images(model.preprocessing, _trial_sizes(graph)):
+    for images in _trial_images(model.preprocessing, graph.trial_sizes()):
         # The file has the rounded weights of an int8 backbone, but does not round activations.
         with references_only() if backbone and backbone.int8 else nullcontext():
             measured = measure(model, Input(images, order), graph.method, explain=True)
@@ -124,15 +133,6 @@ def _difference(expected: Detections, outputs: Any, spread: float) -> str | None
     if not np.abs(maps - wanted).mean() <= MAP_SHARE * np.abs(wanted).max():
         return "the maps differ"
     return None
-
-
-def _trial_sizes(graph: DetectionGraph) -> list[Size]:
-    """The typical size first, and then those of some others that have its tiling."""
-    shape = graph.shape
-    scales = [(1, 1), (1.9, 1.15), (0.6, 0.83), (1.02, 0.97)]
-    sizes = [(round(shape.height * down), round(shape.width * across)) for down, across in scales]
-    tilings = [[x.tiling(shape.size_for(size)) for x in graph.tilers] for size in sizes]
-    return [size for size, tiling in zip(sizes, tilings, strict=True) if tiling == tilings[0]][:3]
 
 
 def _trial_images(shape: Preprocessing, sizes: list[Size]) -> Iterator[Array]:

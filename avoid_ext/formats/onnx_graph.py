@@ -21,11 +21,10 @@ from ..detection.model import Model
 from ..detection.regions import NEAR_PEAK, mask_level
 from ..evidence.joint import Explained, resize_maps
 from ..features.tiling import PatchExtractor
-from .onnx_ops import PortableOps
+from .onnx_ops import PortableOps, vector
 
-MEDIAN_SIDE = (
-    256  # a larger map's median is that of so many rows and columns, since it needs a sort
-)
+MEDIAN_SIDE = 256  # a median needs a sort, so a larger map's is that of so many rows and columns
+SCALES = ((1, 1), (1.9, 1.15), (0.6, 0.83), (1.02, 0.97), (0.98, 0.99))  # of the trial sizes
 
 
 class DetectionGraph(nn.Module):
@@ -33,7 +32,7 @@ class DetectionGraph(nn.Module):
 
     Tracing the arithmetic of `Preprocessing.size_for` into every later shape would take minutes.
     So a model that keeps the aspect is given the size as the shape of `canvas`, and also returns
-    the size that it should have been given, and its tiling. The export joins those ends.
+    the size that it should have been given, and the tiling of `probe`. The export joins those ends.
     """
 
     def __init__(self, model: Model, method: str, rule: Rule, channel_order: str) -> None:
@@ -46,7 +45,9 @@ class DetectionGraph(nn.Module):
         self.verdicts = decide(self.calibration, method, np.zeros(0, np.float32), rule)
         self.tilers = [x for x in self.joint.extractors if isinstance(x, PatchExtractor)]
 
-    def forward(self, images: Tensor, canvas: Tensor | None = None) -> tuple[Tensor, ...]:
+    def forward(
+        self, images: Tensor, canvas: Tensor | None = None, probe: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         own, shape = (images.shape[1], images.shape[2]), self.shape
         size = (shape.height, shape.width) if canvas is None else (canvas.shape[0], canvas.shape[1])
         with references_only(), PortableOps():
@@ -58,20 +59,37 @@ class DetectionGraph(nn.Module):
             maps = self._maps(found.maps, own)
             masks = (maps >= self._levels(found, maps)[:, None, None]) & is_ood[:, None, None]
             results = scores, self._p_values(self.method, scores), is_ood, maps, masks
-        if shape.areas is None:
+        if shape.areas is None or probe is None:
             return results
-        tiling = _vector([count for x in self.tilers for count in x.tiling(size)] or [1, 1])
-        return *results, _within(own, shape.areas), tiling
+        tiling = self.tiling((probe.shape[0], probe.shape[1]))
+        return *results, _within(own, shape.areas), vector(tiling)
+
+    def tiling(self, size: Size) -> list[int]:
+        """The tiles down and across, for an image that has been read at that size."""
+        return [count for x in self.tilers for count in x.tiling(size)] or [1, 1]
+
+    def trial_sizes(self) -> list[Size]:
+        """The typical size, and then up to two others that have its tiling."""
+        shape = self.shape
+        sizes = [
+            (round(shape.height * down), round(shape.width * across)) for down, across in SCALES
+        ]
+        tilings = [self.tiling(shape.size_for(size)) for size in sizes]
+        return [size for size, x in zip(sizes, tilings, strict=True) if x == tilings[0]][:3]
 
     def _read(self, images: Tensor, size: Size) -> Tensor:
         """As `data.pixels.shrink`, but grey is repeated, which its luma undoes exactly."""
-        in_colour = min(1, images.shape[3] // 3)
-        pixels = images
+        pixels, colours = images, torch.tensor(self.colours) * min(1, images.shape[3] // 3)
         if window := self.shape.window:
             pixels = torch.tensor(window_table(window))[images.long()]
-        pixels = pixels.permute(0, 3, 1, 2).index_select(1, torch.tensor(self.colours) * in_colour)
-        resized: Tensor = functional.interpolate(pixels, size, mode="bilinear", antialias=True)
-        return resized
+        if window and self.shape.depths is None:
+            levels = images.float().index_select(3, colours)
+            is_grey = (levels - levels[..., :1]).abs().amax((1, 2, 3), keepdim=True) == 0
+            pixels = pixels.float().where(is_grey, images.float() >> 8).byte()
+        resized: Tensor = functional.interpolate(
+            pixels.permute(0, 3, 1, 2), size, mode="bilinear", antialias=True
+        )
+        return resized.index_select(1, colours)
 
     def _p_values(self, name: str, scores: Tensor) -> Tensor:
         """As `Calibration.p_values`."""
@@ -104,21 +122,17 @@ def _median(maps: Tensor) -> Tensor:
     values = functional.interpolate(maps[:, None], size, mode="nearest-exact").flatten(1)
     count = values.shape[1]
     upper = values.topk(count // 2 + 1).values
-    return upper.index_select(1, _vector([(count - 1) // 2, count // 2])).mean(1)
+    return upper.index_select(1, vector([(count - 1) // 2, count // 2])).mean(1)
 
 
 def _within(size: Size, areas: tuple[int, int]) -> Tensor:
     """int64 [2], as `records.within`."""
-    sides = _vector(list(size)).double()
+    sides = vector(size).double()
     sides = sides.maximum(sides.max() / MOST_ASPECT)
     area = sides[:1] * sides[1:]
     change = area.clamp(*areas) / area
     scaled = sides.where((change - 1).abs() < AREA_SLACK, sides * change.sqrt())
     return scaled.round().clamp(min=MIN_SIDE).long()
-
-
-def _vector(counts: list[int]) -> Tensor:
-    return torch.stack([torch.scalar_tensor(count, dtype=torch.int64) for count in counts])
 
 
 def _float32_at_least(value: float) -> float:

@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 WEIGHT_BITS, MOST_PRECISION = 15, 22  # of the fixed-point weights in torch's uint8 resampler
+RESIZE_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
 class PortableOps(TorchFunctionMode):
@@ -37,6 +38,16 @@ def interpolate(
     if antialias:
         across = _resampled(images.permute(3, 2, 0, 1), sides[1], mode)
         return _resampled(across.transpose(0, 1), sides[0], mode).permute(2, 3, 0, 1)
+    if (
+        torch.compiler.is_exporting()
+        and mode in RESIZE_MODES
+        and size
+        and not any(options.values())
+    ):
+        # Torch's own would be unrolled to find its shape, which takes seconds for open sides.
+        shape = [*images.shape[:2], *sides]
+        inputs, kind = (images, None, None, vector(shape)), {"mode": RESIZE_MODES[mode]}
+        return torch.onnx.ops.symbolic("Resize", inputs, kind, dtype=images.dtype, shape=shape)
     resized: Tensor = functional.interpolate(images, size, mode=mode, **options)
     return resized
 
@@ -89,6 +100,19 @@ def _cell_means(old: int, new: int) -> Tensor:
     return members / members.sum(1, keepdim=True)
 
 
+def _axis_by_axis(reduction: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """ONNX Runtime adds one value after another, which loses digits over a whole image."""
+
+    def reduced(values: Tensor, *arguments: Any, **options: Any) -> Tensor:
+        if len(arguments) != 1 or not isinstance(axes := arguments[0], tuple):
+            return reduction(values, *arguments, **options)
+        for axis in sorted((axis % values.dim() for axis in axes), reverse=True):
+            values = reduction(values, axis, **options)
+        return values
+
+    return reduced
+
+
 def logsigmoid(x: Tensor) -> Tensor:
     """The logarithm of a sigmoid would underflow."""
     return x.clamp(max=0) - (1 + (-x.abs()).exp()).log()
@@ -99,9 +123,18 @@ def expm1(x: Tensor) -> Tensor:
     return (x / 2).tanh() * (x.exp() + 1)
 
 
+def fmin(first: Tensor, second: Tensor) -> Tensor:
+    return second.where(first.isnan() | (second < first), first)
+
+
 def shift_right(values: Tensor, bits: int) -> Tensor:
     """For values from 0 to 2^24. ONNX shifts only unsigned types."""
     return (values.float() / 2**bits).floor().to(values.dtype)
+
+
+def vector(counts: Sequence[int]) -> Tensor:
+    """int64, of numbers that the trace may leave open."""
+    return torch.stack([torch.scalar_tensor(count, dtype=torch.int64) for count in counts])
 
 
 def _range(count: int) -> Tensor:
@@ -118,4 +151,7 @@ REPLACED: dict[Callable[..., Any], Callable[..., Any]] = {
     functional.logsigmoid: logsigmoid,
     torch.expm1: expm1,
     Tensor.__rshift__: shift_right,
+    Tensor.fmin: fmin,
+    Tensor.sum: _axis_by_axis(Tensor.sum),
+    Tensor.mean: _axis_by_axis(Tensor.mean),
 }

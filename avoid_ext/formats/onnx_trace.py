@@ -30,7 +30,9 @@ def traced(graph: DetectionGraph) -> onnx.ModelProto:
     shape, free = graph.shape, torch.export.Dim.DYNAMIC
     inputs = [torch.zeros(2, 301, 403, 3, dtype=torch.uint16 if shape.window else torch.uint8)]
     if shape.areas:
-        inputs.append(torch.zeros(shape.size_for((shape.height, shape.width)), dtype=torch.uint8))
+        # Not the typical size, for which a backbone may have a shortcut.
+        size = shape.size_for(graph.trial_sizes()[:2][-1])
+        inputs += [torch.zeros(size, dtype=torch.uint8) for _ in ("canvas", "probe")]
     with _quiet(), torch.no_grad():
         program = torch.export.export(
             graph,
@@ -50,14 +52,14 @@ def traced(graph: DetectionGraph) -> onnx.ModelProto:
         model = converted.model
         optimizer.optimize(model, input_size_limit=FOLDED_VALUES, output_size_limit=FOLDED_VALUES)
     if shape.areas:
-        tiling = [count for x in graph.tilers for count in x.tiling(inputs[1].shape)]
-        _join_ends(model.graph, tiling or [1, 1])
+        _join_ends(model.graph, graph.tiling(size))
     return _tidied(model)
 
 
 def _join_ends(graph: ir.Graph, tiling: list[int]) -> None:
     """Makes the canvas from the size that the graph finds, unless that has another tiling."""
-    canvas, found, size = graph.inputs.pop(), graph.outputs.pop(), graph.outputs.pop()
+    probe, canvas = graph.inputs.pop(), graph.inputs.pop()
+    found, size = graph.outputs.pop(), graph.outputs.pop()
 
     def node(kind: str, *inputs: ir.Value, name: str | None = None, **options: Any) -> ir.Value:
         graph.append(made := ir.node(kind, inputs, options, name=name))
@@ -67,11 +69,12 @@ def _join_ends(graph: ir.Graph, tiling: list[int]) -> None:
     def constant(values: Any, dtype: Any = np.int64) -> ir.Value:
         return node("Constant", value=ir.tensor(np.array(values, dtype)))
 
-    canvas.replace_all_uses_with(node("Expand", constant(0, np.uint8), size))
+    probe.replace_all_uses_with(node("Expand", constant(0, np.uint8), size))
     # ONNX has no assertion, but every runtime refuses an impossible reshape, and names its node.
     misses = node("ReduceSum", node("Abs", node("Sub", found, constant(tiling))))
-    length = node("Add", node("Shape", graph.outputs[0]), misses)
-    graph.outputs[0] = node("Reshape", graph.outputs[0], length, name=TILING_ERROR)
+    size = node("Reshape", size, node("Add", constant([2]), misses), name=TILING_ERROR)
+    size = node("Gather", size, constant([0, 1]))  # so that the canvas has a known rank
+    canvas.replace_all_uses_with(node("Expand", constant(0, np.uint8), size))
     graph.sort()
 
 
