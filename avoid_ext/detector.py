@@ -20,18 +20,17 @@ from .calibration.tuning import tune
 from .data import Batch, Images, Input, Preprocessing
 from .data.tolerance import ToleranceOption
 from .detection.detections import Detections
+from .detection.estimator import OutlierEstimator, check_ignored
 from .detection.explanation import Explanation
 from .detection.inference import measure
-from .detection.model import Model
-from .detection.settings import AUTOMATIC, Names, Settings, as_names
+from .detection.settings import Names, Settings, as_names, options_of
 from .detection.summary import Summary
 from .formats.model_file import load_model, save_model
-from .models import VAE, private_copy
 from .runtime.devices import Device, choose_device, choose_precision
 from .runtime.files import StrPath
 from .runtime.options import AUTO, DEFAULT_METHOD
 from .runtime.process_group import SINGLE_PROCESS, ProcessGroup
-from .scorers import Complexity, FileComplexity, Scorer
+from .scorers import Scorer
 from .scorers.base import scoring
 
 if TYPE_CHECKING:
@@ -39,7 +38,7 @@ if TYPE_CHECKING:
     from .calibration.labels import Groups
 
 
-class Detector:
+class Detector(OutlierEstimator):
     """Learns what normal images look like. Scores are higher for more normal images.
 
     Training images with a median long side of at most 64 pixels are thumbnails, and larger ones
@@ -49,6 +48,7 @@ class Detector:
     bytes, a PIL image, an array or tensor, a list of these, a `Dataset` or a `DataLoader`.
     `method` is `joint`, or one of the paper's
     `avoid`, `php`, `dec`, `elbo` and `iwae`. A fitted detector may score from several threads.
+    It is also a scikit-learn outlier detector, with `predict` and `decision_function`.
 
     Args:
         size: of the thumbnails that the VAE sees: a side or (height, width), from 8 to 256. By
@@ -78,12 +78,14 @@ class Detector:
         prior_target: what PHP's prior is fitted to: the posteriors' "samples", or their "means".
 
     Attributes:
-        cuda_graphs: whether repeated small batches on a GPU are replayed from CUDA graphs. Clear
-            it if other threads synchronise that GPU or draw random numbers on it: a capture
-            forbids both.
+        cuda_graphs: set it to replay training steps and repeated small batches on a GPU from CUDA
+            graphs, which saves their launches. It is opt-in because a capture forbids every other
+            thread to synchronise that GPU or draw random numbers on it, and only you can know that
+            none does.
     """
 
-    cuda_graphs: bool = True
+    cuda_graphs: bool = False
+    _loaded_precision: str | None = None  # which may differ from that of the calibration
 
     def __init__(
         self,
@@ -125,12 +127,13 @@ class Detector:
         self.frame_step: int = frame_step
         self.likelihood: str = likelihood
         self.prior_target: str = prior_target
-        self._model: Model | None = None
+        self._remember(device=device, precision=precision, evidence=evidence, methods=methods)
         self._settings()
 
     def fit(
         self,
         images: Images,
+        y: Any = None,
         *,
         minutes: float | None = None,
         epochs: int | None = None,
@@ -144,6 +147,7 @@ class Detector:
         Training always stops once the held-out ELBO stalls.
 
         Args:
+            y: ignored, as by scikit-learn's outlier detectors.
             minutes: bounds the whole fit; 10 if `epochs` is not given either.
             epochs: bounds the VAE's training. 0 uses the constructor's `vae` as it is. A VAE that
                 comes trained may have seen `images`, so p-values then need `calibration`.
@@ -157,14 +161,17 @@ class Detector:
                 which makes this same call.
         """
         started = time.monotonic()
+        check_ignored(y)
         from .training.fit import fit_model
         from .training.plan import Plan
 
         processes = ProcessGroup.default() if distributed else SINGLE_PROCESS
         given = None if calibration is None else self._input(calibration)
-        plan, settings = Plan(minutes, epochs, started, processes), self._settings()
+        plan = Plan(minutes, epochs, started, processes, cuda_graphs=self.cuda_graphs)
+        settings = self._settings()
         with self._shielded():
             self._model = fit_model(settings, plan, self._input(images), given, groups, checkpoint)
+        self._loaded_precision = None
         return self
 
     def calibrate(self, images: Images, *, groups: Groups = None, refit: bool = True) -> Self:
@@ -180,7 +187,7 @@ class Detector:
         from .training.recalibration import recalibrate
 
         fitted, deduplicate = self._fitted(), bool(self.deduplicate)
-        precision = fitted.precision if self.precision == AUTO else self.precision
+        precision = self._loaded_precision or fitted.precision
         comparable = fitted.precision == precision
         with self._shielded():
             model = replace(fitted, precision=precision, deduplicate=deduplicate)
@@ -305,6 +312,26 @@ class Detector:
         """
         save_model(self._fitted(), path, with_backbone)
 
+    def export(
+        self,
+        path: StrPath,
+        alpha: float | None = None,
+        method: str = DEFAULT_METHOD,
+        *,
+        threshold: float | None = None,
+    ) -> None:
+        """Writes one ONNX file that needs neither torch nor this package. See the `export` extra.
+
+        It takes arrays in this detector's `channel_order`, and flags them by `alpha` or
+        `threshold`, with the default of `detect`.
+        """
+        model = self._fitted()
+        rule = model.settled(Rule(alpha, None, threshold), method)
+        from .formats.onnx_file import export_model
+
+        with self._shielded():
+            export_model(model, path, method=method, rule=rule, channel_order=self.channel_order)
+
     @classmethod
     def load(
         cls,
@@ -321,40 +348,12 @@ class Detector:
         `vae` is needed if the detector was fitted with your own; a copy of it gets the weights.
         `backbone` is the new place of one that has moved.
         A later `fit` has the first one's options, and starts from a new network or that copy."""
-        detector = cls(
-            device=device,
-            vae=vae,
-            backbone=backbone,
-            channel_order=channel_order or "rgb",
-            frame_step=frame_step,
-        )
+        detector = cls(device=device, vae=vae, backbone=backbone, frame_step=frame_step)
         with detector._shielded():
-            model, detector.precision = load_model(path, detector.device, precision, vae, backbone)
-        detector._model = model
-        detector.size, detector.seed = model.size, model.seed
-        detector.deduplicate = model.deduplicate
-        detector.channel_order = channel_order or model.channel_order
-        detector.evidence, detector.methods = tuple(model.joint.names), tuple(model.scorers)
-        if vae is not None and model.networks.vae is not None:
-            detector.vae = private_copy(vae)
-            detector.vae.load_state_dict(model.networks.vae.state_dict())
-        network, areas = model.networks.backbone, model.preprocessing.areas
-        detector.backbone = network.origin.source if network else None
-        detector.region = model.joint.framing.region
-        if areas:
-            detector.tolerance, detector.resolution = model.tolerance, model.resolution
-        for name in AUTOMATIC.keys() & model.automatic:
-            if name != "size" or vae is None:  # the user's VAE may take no other
-                setattr(detector, name, AUTOMATIC[name])
-        if isinstance(model.networks.vae, VAE):
-            detector.likelihood = model.networks.vae.architecture.likelihood
-        if model.paper and model.paper.prior:
-            detector.prior_target = model.paper.prior.target
-        match model.paper and model.paper.complexity:
-            case Complexity(n_id=n_id):
-                detector.n_id = n_id
-            case FileComplexity(compressor=compressor):
-                detector.compressor = compressor
+            model, precision = load_model(path, detector.device, precision, vae, backbone)
+        given = {"precision": precision, "channel_order": channel_order or model.channel_order}
+        detector.set_params(**options_of(model, vae) | given)
+        detector._model, detector._loaded_precision = model, precision
         return detector
 
     def _input(self, images: Any) -> Any:
@@ -365,11 +364,6 @@ class Detector:
 
     def _settings(self) -> Settings:
         return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
-
-    def _fitted(self) -> Model:
-        if self._model is None:
-            raise ValueError("this detector is not fitted; call fit() or Detector.load() first")
-        return self._model
 
     @contextmanager
     def _shielded(self) -> Iterator[None]:

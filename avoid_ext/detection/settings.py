@@ -12,7 +12,7 @@ from torch import nn
 from ..data import Input
 from ..data.tolerance import NO_TOLERANCE, ToleranceOption, as_tolerance
 from ..evidence.choice import check_names
-from ..models import VAE
+from ..models import VAE, private_copy
 from ..runtime.files import StrPath
 from ..runtime.options import (
     AUTO,
@@ -23,6 +23,8 @@ from ..runtime.options import (
     check_compressor,
     check_method,
 )
+from ..scorers import Complexity, FileComplexity
+from .model import Model
 
 Names = str | Iterable[str] | None
 RESOLUTIONS = range(32, 8193)
@@ -116,3 +118,33 @@ class Settings:
     @property
     def paper_methods(self) -> tuple[str, ...]:
         return tuple(x for x in PAPER_METHODS if self.methods is None or x in self.methods)
+
+
+def options_of(model: Model, own_vae: nn.Module | None) -> dict[str, Any]:
+    """Those that a loaded model was fitted with. A copy of `own_vae` gets its weights."""
+    vae, backbone, paper = model.networks.vae, model.networks.backbone, model.paper
+    options: dict[str, Any] = {
+        "size": model.size,
+        "seed": model.seed,
+        "deduplicate": model.deduplicate,
+        "evidence": tuple(model.joint.names),
+        "methods": tuple(model.scorers),
+        "backbone": backbone.origin.source if backbone else None,
+        "region": model.joint.framing.region,
+    }
+    if model.preprocessing.areas:
+        options |= {"tolerance": model.tolerance, "resolution": model.resolution}
+    options |= {name: AUTOMATIC[name] for name in AUTOMATIC.keys() & model.automatic}
+    if own_vae is not None and vae is not None:  # it may take no other size
+        options |= {"vae": private_copy(own_vae), "size": model.size}
+        options["vae"].load_state_dict(vae.state_dict())
+    if isinstance(vae, VAE):
+        options["likelihood"] = vae.architecture.likelihood
+    if paper and paper.prior:
+        options["prior_target"] = paper.prior.target
+    match paper and paper.complexity:
+        case Complexity(n_id=n_id):
+            options["n_id"] = n_id
+        case FileComplexity(compressor=compressor):
+            options["compressor"] = compressor
+    return options

@@ -13,6 +13,7 @@ from ..runtime.options import AUTO, DEFAULT_BACKBONE
 from ..runtime.threads import torch_threads
 from .int8_transformer import Int8Transformer, suits_int8
 from .linear import Linear
+from .pickling import register_class, without_hooks
 from .precision import cast_layers, in_bfloat16
 from .pretrained import Pretrained
 
@@ -54,6 +55,13 @@ class Backbone(nn.Module):
         ):
             network.set_attn_implementation("sdpa")
         self.to(device).eval().requires_grad_(False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_modules": self._modules | {"network": without_hooks(self.network)}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _has_int8=has_int8(torch.device("cpu")))
+        register_class(self.network)
 
     def takes_any_size(self) -> bool:
         """Whether it is a plain vision transformer that does, or a convolutional network."""
