@@ -55,8 +55,7 @@ class _Callable(ModuleType):
 
 
 if __name__ == "__main__":
-    from .cli.audit import main
-    from .cli.command import run
+    from .cli.main import run
 
-    run(main)
+    run("audit")
 sys.modules[__name__].__class__ = _Callable

@@ -1,7 +1,6 @@
 """The entry point of `python -m avoid_ext.evaluate`."""
 
-from .cli.command import run
-from .cli.evaluate import main
+from .cli.main import run
 
 if __name__ == "__main__":
-    run(main)
+    run("evaluate")

@@ -1,7 +1,6 @@
 """The entry point of `python -m avoid_ext.info`."""
 
-from .cli.command import run
-from .cli.info import main
+from .cli.main import run
 
 if __name__ == "__main__":
-    run(main)
+    run("info")

@@ -12,7 +12,7 @@ from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
 
 from avoid_ext import Detector
-from avoid_ext.cli import score
+from avoid_ext.cli.main import execute
 from avoid_ext.runtime.options import METHODS
 
 from .pictures import RGB, crops, named, photographs
@@ -36,7 +36,7 @@ def score_command(monkeypatch, device, tmp_path):
     def run(*arguments):
         flags = ["-o", tmp_path / "scores.csv", "--device", device]
         monkeypatch.setattr(sys, "argv", ["score", *map(str, [*arguments, *flags])])
-        score.main()
+        execute("score")
         return (tmp_path / "scores.csv").read_text().count("\n") - 1
 
     return run

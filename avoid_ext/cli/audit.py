@@ -3,22 +3,26 @@
 It moves and deletes nothing. The exit status is 1 if any file is unreadable.
 """
 
+import argparse
 import sys
-from pathlib import Path
 
 from .command import DATA_HELP, Parser, backbone_option
 from .outputs import backbone_files, check_outputs
 
+EXAMPLE = ["{} scraped/ -o audit.csv --report audit.html"]
 
-def main() -> int:
-    parser = Parser("audit", __doc__)
+
+def parse(parser: Parser) -> argparse.Namespace:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_csv_flags()
-    parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a report")
+    parser.add_report_flag()
     parser.add_resolution_flag(parser)
     parser.add_argument("--seed", type=int, default=0, help="default: %(default)s")
     parser.add_running_flags()
-    options = parser.parse_args()
+    return parser.parsed()
+
+
+def main(options: argparse.Namespace) -> int:
     check_outputs(
         [options.output, options.report], [options.data, *backbone_files(options.backbone)]
     )

@@ -1,16 +1,21 @@
 """Teaches a saved model without training it: new normal images, false alarms, or known defects."""
 
+import argparse
 from pathlib import Path
 
 from ..report.text import printable
 from .command import DATA_HELP, Parser, groups_option, load
 from .outputs import backbone_files, check_outputs, refuse_inputs
 
+EXAMPLE = [
+    "{} parts.safetensors parts/today",
+    "{} parts.safetensors --add false_alarms/ --defects scratched/",
+]
 
-def main() -> int:
-    parser = Parser("calibrate", __doc__)
+
+def parse(parser: Parser) -> argparse.Namespace:
     add = parser.add_argument
-    add("model", metavar="FILE", help="a model that train has saved")
+    parser.add_model_argument()
     add("data", metavar="DATA", nargs="?", help=f"19 or more random normal images: {DATA_HELP}")
     add(
         "--add",
@@ -23,11 +28,15 @@ def main() -> int:
     add("--no-refit", action="store_true", help="replace the calibration, and change no score")
     parser.add_groups_flag(parser)
     parser.add_running_flags()
-    options = parser.parse_args()
+    options = parser.parsed()
     if options.add == []:  # calibrate FILE DATA --add
         options.add, options.data = [options.data] if options.data else [], None
     if not (options.data or options.add or options.defects):
         parser.error("give DATA to calibrate on, --add or --defects")
+    return options
+
+
+def main(options: argparse.Namespace) -> int:
     output = options.output or Path(options.model)
     inputs = [options.data, options.groups, *(options.add or ()), *(options.defects or ())]
     check_outputs([output], inputs)

@@ -1,17 +1,11 @@
-"""What the commands share: their flags, and one line for a mistake in place of a traceback.
-
-Nothing here imports torch until a command has parsed its arguments.
-"""
+"""What the commands share: their flags, and fitting and loading as those say."""
 
 import argparse
-import io
 import os
 import re
-import signal
-import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
+from textwrap import indent
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from ..report.text import printable
@@ -20,40 +14,65 @@ from ..runtime.options import (
     COMPRESSORS,
     DEFAULT_ALPHA,
     DEFAULT_BACKBONE,
+    DEFAULT_METHOD,
+    LIKELIHOODS,
     METHODS,
     PRECISIONS,
+    PRIOR_TARGETS,
 )
-from .outputs import claims
+from .presets import paper_options
 
 if TYPE_CHECKING:
     from ..data import Images
     from ..detector import Detector
 
 DATA_HELP = "a folder, a file of images, a glob pattern, a .txt list, or a torchvision data set"
-FIT_FLAGS = (
-    "minutes",
-    "epochs",
-    "calibration",
-    "groups",
-    "size",
-    "n_id",
-    "compressor",
-    "deduplicate",
-    "seed",
-    "evidence",
-    "methods",
-    "resolution",
-    "tolerance",
-    "region",
+# Flags that go to `Detector` under their own names, if they are given.
+DETECTOR_FLAGS = (
+    *("size", "seed", "n_id", "compressor", "deduplicate", "evidence", "methods", "resolution"),
+    *("region", "channel_order", "likelihood", "prior_target"),
 )
+FIT_FLAGS = ("minutes", "epochs", "calibration", "groups", "tolerance", *DETECTOR_FLAGS)
+
+
+def version() -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version("avoid_ext")
+    except metadata.PackageNotFoundError:
+        return "from a source tree"
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(f"avoid_ext {version()}")
+        parser.exit()
 
 
 class Parser(argparse.ArgumentParser):
-    def __init__(self, command: str, description: str | None) -> None:
-        super().__init__(f"python -m avoid_ext.{command}", description=description)
+    def __init__(self, program: str, purpose: str, example: str, arguments: list[str]) -> None:
+        super().__init__(program, description=purpose)
+        self.example, self.arguments = example, arguments
+        self.add_argument(
+            "--version",
+            action=_Version,
+            nargs=0,
+            default=argparse.SUPPRESS,
+            help="show the version and exit",
+        )
+
+    def parsed(self) -> argparse.Namespace:
+        return self.parse_args(self.arguments)
+
+    def format_help(self) -> str:
+        return f"Example:\n{indent(self.example, '  ')}\n\n{super().format_help()}"
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {printable(message)} (see --help)\n")
+
+    def add_model_argument(self, **options: Any) -> None:
+        self.add_argument("model", metavar="MODEL", help="a file that train has saved", **options)
 
     def add_running_flags(self) -> None:
         self.add_argument(
@@ -63,11 +82,18 @@ class Parser(argparse.ArgumentParser):
             metavar="N",
             help="read every Nth frame of a video or a stack",
         )
+        self.add_network_flags()
+
+    def add_device_flag(self) -> None:
         self.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+    def add_network_flags(self) -> None:
+        self.add_device_flag()
         self.add_argument(
             "--precision",
             choices=PRECISIONS,
-            help="of the networks (default: float32, or what a saved model was calibrated in)",
+            help="of the networks (default: auto, which is int8 for the default backbone where the "
+            "CPU has it, and else float32; for a saved model, what it was calibrated in)",
         )
         self.add_argument(
             "--backbone",
@@ -76,13 +102,28 @@ class Parser(argparse.ArgumentParser):
             "camera images); for a saved model, where its backbone is now",
         )
 
-    def add_decision_flags(self) -> None:
+    def add_alpha_flag(self) -> None:
         self.add_argument(
             "--alpha",
             type=float,
             help=f"the share of normal images that may be flagged (default: {DEFAULT_ALPHA})",
         )
+
+    def add_rule_flags(self) -> None:
+        add = self.add_argument
+        add("--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s")
+        self.add_alpha_flag()
+        add("--threshold", type=float, help="flag the scores below this")
+
+    def add_report_flag(self) -> None:
         self.add_argument("--report", type=Path, metavar="FILE.html", help="write a report")
+
+    def add_channel_order_flag(self, group: Any, default: str) -> None:
+        group.add_argument(
+            "--channel-order",
+            choices=("rgb", "bgr"),
+            help=f"of the arrays that the model will be given, not of files (default: {default})",
+        )
 
     def add_csv_flags(self) -> None:
         self.add_argument("-o", "--output", type=Path, metavar="FILE.csv", help="default: stdout")
@@ -140,6 +181,14 @@ class Parser(argparse.ArgumentParser):
             help="harmless changes to camera images, such as light=0.3,shift=8,rotation=180,flips",
         )
         add("--region", metavar="IMAGE", help="a mask that is white where to look")
+        self.add_channel_order_flag(group, "rgb")
+        add("--likelihood", choices=LIKELIHOODS, help="of the VAE's pixels (default: logistic)")
+        add(
+            "--prior-target",
+            choices=PRIOR_TARGETS,
+            help="what of the posteriors PHP's prior is fitted to (default: samples)",
+        )
+        add("--preset", choices=["paper"], help="the paper's VAE, likelihood and prior")
         add("--seed", type=int, default=0, help="default: %(default)s")
 
 
@@ -184,24 +233,16 @@ def fit(
 
     if options.epochs == 0:
         raise ValueError("--epochs must be 1 or more")
+    names = (*DETECTOR_FLAGS, "device", "precision", "frame_step")
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
     detector = Detector(
-        size=options.size,
-        seed=options.seed,
-        device=options.device,
-        precision=options.precision or "auto",
-        n_id=options.n_id,
-        compressor=options.compressor or "svd",
-        backbone=backbone_option(options.backbone),
-        resolution=options.resolution,
-        tolerance=options.tolerance,
-        region=options.region,
-        frame_step=options.frame_step,
-        deduplicate=options.deduplicate,
-        evidence=options.evidence,
-        methods=options.methods,
+        **given, backbone=backbone_option(options.backbone), tolerance=options.tolerance
     )
+    images = named_or_path(data, train=True) if isinstance(data, str) else data
+    if options.preset:
+        detector.set_params(**paper_options(options, images))
     return detector.fit(
-        named_or_path(data, train=True) if isinstance(data, str) else data,
+        images,
         minutes=options.minutes,
         epochs=options.epochs,
         calibration=options.calibration and named_or_path(options.calibration, train=False),
@@ -220,41 +261,6 @@ def load(options: argparse.Namespace) -> "Detector":
         device=options.device,
         precision=options.precision,
         backbone=place,
+        channel_order=getattr(options, "channel_order", None),
         frame_step=options.frame_step,
     )
-
-
-def run(main: Callable[[], int]) -> NoReturn:
-    """Exits with `main`'s status, with 2 after an error, or with 130 after Ctrl-C or SIGTERM."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(str(message))}\n"
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (a shell may close it)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    try:
-        with claims:
-            status = main()
-            sys.stdout.flush()
-        sys.exit(status)
-    except KeyboardInterrupt as error:
-        _stop("interrupted", error, 130)
-    except BrokenPipeError:  # `| head` ends a command quietly
-        _flush_or_discard()
-        sys.exit(128 + signal.SIGPIPE)
-    except Exception as error:
-        expected = isinstance(error, OSError | ValueError | ImportError) and str(error)
-        _stop(f"error: {error if expected else repr(error)}", error, 2)
-
-
-def _flush_or_discard() -> None:
-    """Python would try a failing stdout again as it ends, print the error, and exit with 120."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def _stop(message: str, error: BaseException, status: int) -> NoReturn:
-    _flush_or_discard()
-    print(printable("; ".join([message, *getattr(error, "__notes__", [])])), file=sys.stderr)
-    sys.exit(status)

@@ -16,6 +16,7 @@ from ..runtime.files import write_atomically
 from ..runtime.options import DEFAULT_ALPHA, METHODS
 from .command import DATA_HELP, FIT_FLAGS, Parser, fit, load
 from .outputs import backbone_files, check_outputs, refuse_inputs
+from .presets import check_paper_model
 
 if TYPE_CHECKING:
     from ..data import Batch, Images, Preprocessing
@@ -23,12 +24,15 @@ if TYPE_CHECKING:
     from ..detector import Detector
     from ..report.evaluation import Evaluation
 
+EXAMPLE = [
+    "{} --train parts/good --id parts/more_good --ood parts/scratched",
+    "{} --preset paper --train FashionMNIST --id FashionMNIST --ood MNIST",
+]
 EXAMPLE_MINUTES = 0.75
 MOST_MADE_OUTLIERS = 1000  # of each kind
 
 
-def parse() -> argparse.Namespace:
-    parser = Parser("evaluate", __doc__)
+def parse(parser: Parser) -> argparse.Namespace:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--train", metavar="DATA", help=f"normal images to fit: {DATA_HELP}")
     source.add_argument("--model", metavar="FILE", help="a saved model, in place of fitting")
@@ -47,10 +51,11 @@ def parse() -> argparse.Namespace:
     parser.add_argument(
         "--seeds", type=int, metavar="N", help="fit N times, from --seed on, for a mean and spread"
     )
-    parser.add_decision_flags()
+    parser.add_alpha_flag()
+    parser.add_report_flag()
     parser.add_running_flags()
     parser.add_fit_flags()
-    options = parser.parse_args()
+    options = parser.parsed()
 
     if options.dataset and (options.id or options.ood):
         parser.error("--dataset holds the test images, so --id and --ood are not needed")
@@ -108,6 +113,8 @@ def prepare(
     if options.model:
         detector = load(options)
         refuse_inputs([options.json, options.report], backbone_files(detector.backbone))
+        if options.preset:
+            check_paper_model(detector, options.model)
     else:
         for name, source in sources.items():  # an unreadable test image must not cost a whole fit
             names = read(
@@ -178,6 +185,8 @@ def evaluate(
 
     if not options.method:
         options.method = [x for x in detector.fitted_methods if x in detector.calibration.scores]
+        if options.preset:
+            options.method.remove("joint")
     for method in options.method:
         detector.score_samples([], method)  # says so if the method was not fitted
     wanted = options.alpha or DEFAULT_ALPHA
@@ -196,6 +205,7 @@ def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:
     print_evaluation(evaluation)
     if options.json:
         settings = vars(options) | {"alpha": options.alpha or DEFAULT_ALPHA}
+        settings |= {x: getattr(evaluation.detector, x) for x in ("likelihood", "prior_target")}
         record = {**evaluation.record(), "settings": settings}
         write_atomically(options.json, json.dumps(record, indent=2, default=str).encode() + b"\n")
     if options.report:
@@ -204,8 +214,7 @@ def publish(options: argparse.Namespace, evaluation: "Evaluation") -> None:
         write_evaluation_report(options.report, evaluation)
 
 
-def main() -> int:
-    options = parse()
+def main(options: argparse.Namespace) -> int:
     inputs = [options.train, options.model, options.id, options.calibration, options.groups]
     inputs += backbone_files(options.backbone)
     check_outputs(

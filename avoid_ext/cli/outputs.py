@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 Paths = Iterable[str | Path | None]
-claims = ExitStack()  # `command.run` releases them
+claims = ExitStack()  # `main.execute` releases them
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Paths) -> None:

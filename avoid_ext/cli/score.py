@@ -1,6 +1,7 @@
 """Scores images with a saved model, a CSV row each. The exit status is 1 if any is unreadable."""
 
 import argparse
+import os
 import pickle
 import sys
 from collections import deque
@@ -13,7 +14,6 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
-from ..runtime.options import DEFAULT_METHOD, METHODS
 from .command import DATA_HELP, Parser, load
 from .outputs import backbone_files, check_outputs, claim, refuse_inputs
 
@@ -22,23 +22,28 @@ if TYPE_CHECKING:
     from ..detection.detections import Detections
     from ..report.gallery import Gallery
     from ..report.tally import Tally
+    from .stream import PathStream
+
+STDIN = "-"
+EXAMPLE = [
+    "{} parts.safetensors parts/new -o scores.csv",
+    "find inbox -name '*.png' | {} parts.safetensors -",
+]
 
 
-def parse() -> argparse.Namespace:
-    parser = Parser("score", __doc__)
+def parse(parser: Parser) -> argparse.Namespace:
     add = parser.add_argument
-    add("model", metavar="FILE", help="a model that train has saved")
-    add("data", metavar="DATA", help=DATA_HELP)
+    parser.add_model_argument()
+    add("data", metavar="DATA", help=f"{DATA_HELP}; - answers each path on standard input")
     parser.add_csv_flags()
     add("--explain", action="store_true", help="add the columns reason and boxes")
     add("--masks", type=Path, metavar="FOLDER", help="write each image's mask here, as a PNG")
     add("--json", type=Path, metavar="FILE", help="write every answer and the totals here")
-    add("--method", choices=METHODS, default=DEFAULT_METHOD, help="default: %(default)s")
-    parser.add_decision_flags()
+    parser.add_report_flag()
+    parser.add_rule_flags()
     add("--fdr", type=float, help="the expected share of normal images among those flagged")
-    add("--threshold", type=float, help="flag the scores below this")
     parser.add_running_flags()
-    return parser.parse_args()
+    return parser.parsed()
 
 
 def decided_together(
@@ -74,31 +79,48 @@ def write(
     from ..report.rows import COLUMNS, EXPLAINED, csv_rows
     from ..runtime.progress import progress_bar
 
-    first = list(islice(scored, 1))  # a bad input must fail before any output is begun
+    live = options.data == STDIN
+    # A bad input must fail before any output is begun. A stream's header says that it is ready.
+    first = [] if live else list(islice(scored, 1))
     outputs: list[Any] = [tally, gallery] if options.report else [tally]
     if options.masks:
         from ..report.masks import MaskWriter
 
-        outputs.append(MaskWriter(options.masks, options.data))
+        outputs.append(MaskWriter(options.masks, None if live else options.data))
         claim(options.masks / "masks")
     with ExitStack() as stack:
         if options.json:
             outputs.append(stack.enter_context(json_records(options.json, tally.totals)))
+        columns = COLUMNS + EXPLAINED * options.explain
         rows = stack.enter_context(
-            csv_rows(options.output, COLUMNS + EXPLAINED * options.explain, excel=options.excel)
+            csv_rows(options.output, columns, excel=options.excel, live=live)
         )
-        bar = stack.enter_context(progress_bar(hide=rows.on_screen))
+        bar = stack.enter_context(progress_bar(hide=rows.on_screen or live))
         task = bar.add_task("Scoring", total=None)
         for batch, found in chain(first, scored):
-            for output in (rows, *outputs):
+            for output in (*outputs, rows):  # whoever reads a row then finds its mask
                 output.add(batch, found)
             bar.update(task, description=f"Scored {tally.scored:,}")
 
 
-def main() -> int:
-    options = parse()
+def main(options: argparse.Namespace) -> int:
+    if options.data != STDIN:
+        return score(options, None)
+    from .stream import PathStream
+
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise ValueError("several processes cannot share standard input; give a .txt list of paths")
+    with PathStream() as stream:
+        status = score(options, stream)
+    if stream.interrupted:
+        raise KeyboardInterrupt
+    return status
+
+
+def score(options: argparse.Namespace, stream: "PathStream | None") -> int:
     outputs = [options.output, options.report, options.json]
-    check_outputs(outputs, [options.model, options.data])
+    redirected = stream and os.path.isfile("/dev/stdin")
+    check_outputs(outputs, [options.model, "/dev/stdin" if redirected else options.data])
 
     from ..data import Input, Shard, named_or_path, read_batches
     from ..report.gallery import Gallery
@@ -112,9 +134,12 @@ def main() -> int:
         detect = partial(detector.detect, method=options.method, explain=explain)
         nothing = detect([], options.alpha, fdr=options.fdr, threshold=options.threshold)
         detect = partial(detect, threshold=nothing.threshold)
-        images = Input(named_or_path(options.data, train=False), frame_step=options.frame_step)
         shard = Shard(processes.rank, processes.size)
-        batches = read_batches(images, detector.preprocessing, strict=False, shard=shard)
+        if stream:
+            batches = stream.batches(detector.preprocessing, options.frame_step, options.masks)
+        else:
+            images = Input(named_or_path(options.data, train=False), frame_step=options.frame_step)
+            batches = read_batches(images, detector.preprocessing, strict=False, shard=shard)
         scored = processes.in_turn((batch, detect(batch)) for batch in batches)
         if processes.is_rank_zero:
             if options.fdr:
@@ -134,5 +159,6 @@ def main() -> int:
     if options.report:
         from ..report.page import write_score_report
 
-        write_score_report(options.report, detector, options.data, tally, gallery)
+        title = "standard input" if stream else options.data
+        write_score_report(options.report, detector, title, tally, gallery)
     return int(tally.unreadable > 0)

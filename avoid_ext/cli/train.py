@@ -1,14 +1,16 @@
 """Fits a detector to normal images, and saves it."""
 
+import argparse
 from pathlib import Path
 
 from ..report.text import printable
 from .command import DATA_HELP, Parser, fit
 from .outputs import backbone_files, check_outputs
 
+EXAMPLE = ["{} parts/good -o parts.safetensors --minutes 2"]
 
-def main() -> int:
-    parser = Parser("train", __doc__)
+
+def parse(parser: Parser) -> argparse.Namespace:
     parser.add_argument("data", metavar="DATA", help=f"normal images: {DATA_HELP}")
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE", help="the model"
@@ -19,8 +21,10 @@ def main() -> int:
     )
     parser.add_running_flags()
     parser.add_fit_flags()
-    options = parser.parse_args()
+    return parser.parsed()
 
+
+def main(options: argparse.Namespace) -> int:
     checkpoint = Path(f"{options.output}.checkpoint")
     inputs = [options.data, options.calibration, options.groups, options.region]
     check_outputs([options.output, checkpoint], [*inputs, *backbone_files(options.backbone)])

@@ -15,9 +15,13 @@ SOFTWARE = "avoid_ext"  # in each mask, to tell it from a ground-truth mask of t
 
 
 class MaskWriter:
-    """Mirrors the folder `source`: a/b.jpg gets `folder`/a/b_mask.png, white where anomalous."""
+    """Mirrors the folder `source`: a/b.jpg gets `folder`/a/b_mask.png, white where anomalous.
 
-    def __init__(self, folder: Path, source: str) -> None:
+    Without a source the names come in any order and may recur, so each keeps its whole path and its
+    suffix: a/b.jpg_mask.png.
+    """
+
+    def __init__(self, folder: Path, source: str | None) -> None:
         self.folder, self.source = folder, source
         self.taken: dict[Path, set[str]] = {}  # in the present folder and those above it
         self._refuse_among_images(folder)
@@ -35,8 +39,10 @@ class MaskWriter:
 
     def _path(self, name: str) -> Path:
         """Of b.jpg and b.png, the second keeps its suffix, as does `file.npz[17]`."""
-        inner = Path(name.removeprefix(os.path.join(self.source, "")))
+        inner = Path(name.removeprefix(os.path.join(self.source or "", "")))
         parts = [part for part in inner.parts if part not in (inner.anchor, "..")]
+        if self.source is None:
+            return self.folder.joinpath(*parts[:-1], f"{parts[-1]}_mask.png")
         alone = name.startswith(self.source) and inner == Path(name)  # the source is one file
         image = self.folder.joinpath(*parts[-1:] if alone else parts)
         self.taken = {
@@ -51,5 +57,5 @@ class MaskWriter:
         return image.with_name(f"{stem}_mask.png")
 
     def _refuse_among_images(self, folder: Path) -> None:
-        if folder.resolve().is_relative_to(Path(self.source).resolve()):
+        if self.source and folder.resolve().is_relative_to(Path(self.source).resolve()):
             raise ValueError(f"cannot write masks into {folder}: it is among the images to score")

@@ -19,7 +19,7 @@ from .. import ops
 from ..data.views import luma, view
 from ..detector import Detector
 from ..models import encode
-from ..runtime.chunks import in_chunks
+from ..models.protocol import in_chunks
 from .evaluation import NORMAL, Evaluation
 from .metrics import roc
 from .pictures import data_url
@@ -91,7 +91,7 @@ def ranks_and_latents(evaluation: Evaluation) -> str:
         errors = rank_errors(ops.singular_values(images), images[0, 0].numel()).mean(0)
         ranks.plot(range(1, len(errors) + 1), errors, color=colour)
         some = images[: max(1, EMBEDDED_IMAGES // len(evaluation.sets))].to(detector.device)
-        means.append(in_chunks(lambda chunk: encode(vae, chunk)[0], some).cpu().nan_to_num())
+        means.append(in_chunks(vae, lambda chunk: encode(vae, chunk)[0], some).cpu().nan_to_num())
     ranks.set(title="Error left at each rank", xlabel="rank", ylabel="mean RMS error, grey levels")
 
     points = torch.cat(means).numpy()

@@ -22,12 +22,16 @@ AUDITED = ("path", "score", "is_outlier", "reason", "duplicate_group", "error")
 
 
 @contextmanager
-def csv_rows(path: Path | None, columns: tuple[str, ...], *, excel: bool) -> Iterator["RowWriter"]:
-    """To stdout if there is no `path`. A file that is there already is replaced only at the end."""
+def csv_rows(
+    path: Path | None, columns: tuple[str, ...], *, excel: bool, live: bool = False
+) -> Iterator["RowWriter"]:
+    """To stdout if there is no `path`. A file that is there already is replaced only at the end,
+    unless it is `live`, for someone who follows it."""
     with ExitStack() as stack:
         file: TextIO = sys.stdout
         if path:
-            binary = stack.enter_context(atomic_file(path) if path.is_file() else path.open("wb"))
+            kept = path.is_file() and not live
+            binary = stack.enter_context(atomic_file(path) if kept else path.open("wb"))
             file = io.TextIOWrapper(binary, "utf-8", newline="", write_through=True)
             stack.callback(file.detach)
         file.write("\ufeff" * excel)
@@ -52,6 +56,7 @@ class RowWriter:
         self.file, self.columns = file, columns
         self.on_screen = file.isatty()
         file.write(",".join(columns) + "\n")
+        file.flush()
         # Text is always quoted: some spreadsheets also split at semicolons and tabs.
         self.writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
 

@@ -1,4 +1,3 @@
-import importlib
 import os
 import signal
 import sys
@@ -6,7 +5,7 @@ import sys
 import pytest
 from PIL import Image
 
-from avoid_ext.cli.command import run
+from avoid_ext.cli.main import run
 
 
 @pytest.fixture
@@ -14,10 +13,10 @@ def command(capsys, monkeypatch):
     """Runs a command in this process, and returns its exit status, stdout and stderr."""
 
     def call(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(os.fspath, arguments)])
+        monkeypatch.setattr(sys, "argv", ["avoid", name, *map(os.fspath, arguments)])
         monkeypatch.setattr(signal, "signal", lambda *_: None)
         with pytest.raises(SystemExit) as stop:
-            run(importlib.import_module(f"avoid_ext.cli.{name}").main)
+            run()
         return stop.value.code, *capsys.readouterr()
 
     return call

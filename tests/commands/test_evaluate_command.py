@@ -1,7 +1,5 @@
 import json
 import os
-import subprocess
-import sys
 from copy import deepcopy
 from dataclasses import asdict
 from unittest.mock import Mock
@@ -137,11 +135,3 @@ def test_info_checks_every_kernel_and_can_fail(command, monkeypatch):
     status, out, _ = command("info")
     assert status == 1
     assert ["singular_values", "WRONG"] in [line.split() for line in out.splitlines()]
-
-
-@pytest.mark.parametrize("name", ["evaluate", "train", "score", "calibrate", "audit", "info"])
-def test_help_does_not_wait_for_torch(name):
-    arguments = [sys.executable, "-X", "importtime", "-m", f"avoid_ext.{name}", "--help"]
-    result = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert result.stdout.startswith(f"usage: python -m avoid_ext.{name}")
-    assert "torch" not in result.stderr

@@ -33,7 +33,9 @@ def run_examples(page, command=None):
             exec(code, names)
             continue
         for line in code.splitlines():
-            status, _, err = command(*shlex.split(line.removeprefix("python -m avoid_ext.")))
+            status, _, err = command(
+                *shlex.split(re.sub(r"^(avoid |python -m avoid_ext.)", "", line))
+            )
             assert status == 0, err
     return names
 

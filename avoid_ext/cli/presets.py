@@ -1,0 +1,59 @@
+"""`--preset paper`: the paper's VAE, in the setting that comes nearest to its figures."""
+
+import argparse
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from ..runtime.options import PAPER_METHODS
+
+if TYPE_CHECKING:
+    from ..data import Images
+    from ..detector import Detector
+    from ..models import Architecture
+
+# Options of `Detector`, by the kind of training images.
+PAPER: dict[str, dict[str, Any]] = {
+    "grey": {"likelihood": "bernoulli", "prior_target": "means"},
+    "colour": {"likelihood": "logistic", "prior_target": "means"},
+}
+
+
+def paper_options(flags: argparse.Namespace, images: "Images") -> dict[str, Any]:
+    """Options of `Detector`. The images are read, since the VAE is built for their shape."""
+    from ..data import Input, read_training
+    from ..models import VAE
+
+    if (flags.backbone or "none").lower() != "none":
+        raise ValueError("--backbone contradicts --preset paper, which uses none")
+    if flags.methods and not set(flags.methods) & set(PAPER_METHODS):
+        raise ValueError("--methods joint contradicts --preset paper, which fits the paper's")
+    shape = read_training(Input(images, frame_step=flags.frame_step), flags.size).preprocessing
+    kind, architecture = _setting(shape.channels)
+    for name, value in PAPER[kind].items():
+        if (given := getattr(flags, name, None)) not in (None, value):
+            raise ValueError(
+                f"--{name.replace('_', '-')} {given} contradicts --preset paper, which uses "
+                f"{value} for {kind} images"
+            )
+    vae = VAE(shape.channels, shape.height, shape.width, architecture, seed=flags.seed)
+    return PAPER[kind] | {"vae": vae, "backbone": None}
+
+
+def check_paper_model(detector: "Detector", name: str) -> None:
+    """Or a saved model's figures would pass for those of the preset."""
+    kind, architecture = _setting(detector.preprocessing.channels)
+    model = detector._fitted()
+    wrong = getattr(model.networks.vae, "architecture", None) != architecture or not model.paper
+    if model.paper and model.paper.prior:
+        wrong = wrong or model.paper.prior.target != PAPER[kind]["prior_target"]
+    if wrong:
+        raise ValueError(
+            f"{name} was not trained with --preset paper; train one with it, or leave the flag out"
+        )
+
+
+def _setting(channels: int) -> "tuple[str, Architecture]":
+    from ..models import REFERENCE
+
+    kind = "grey" if channels == 1 else "colour"
+    return kind, replace(REFERENCE, likelihood=PAPER[kind]["likelihood"])
