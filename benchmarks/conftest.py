@@ -44,11 +44,12 @@ def fresh():
 
 @pytest.fixture(scope="session")
 def model_file(device, tmp_path_factory):
-    """Shape -> a default model. At 32 pixels its banks are full, as a large training set's are."""
+    """Shape -> a default model. Up to 64 pixels its banks are full, as a large training set's
+    are."""
 
     @cache
     def fit(shape):
-        count = 5200 if shape[1] <= 32 else 300
+        count = 5200 if shape[1] <= 64 else 300
         images = crops(count + 100, shape)
         images ^= torch.randint_like(images, 2)  # or the crops of the sky would be copies
         detector = Detector(size=shape[1:], device=device, vae=VAE(*shape), deduplicate=False)

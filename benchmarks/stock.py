@@ -1,17 +1,13 @@
 """The baseline: the same computations written well in stock PyTorch, with none of our kernels."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 
 import torch
 import torch._inductor.config
-from torch import Tensor, nn
+from torch import Tensor
 
-from avoid_ext.models import VAE, LSTMPrior, encode, sample
-from avoid_ext.scorers import AVOID
+from avoid_ext.models import VAE, LSTMPrior
 from avoid_kernels import reference
-
-from .timing import fastest
 
 
 def variants(function: Callable, device: torch.device) -> dict[str, Callable]:
@@ -22,11 +18,11 @@ def variants(function: Callable, device: torch.device) -> dict[str, Callable]:
 
 def relaid_log_prob(params: Tensor, images: Tensor) -> Tensor:
     """The compiled likelihood is faster on contiguous params, by more than a copy costs."""
-    return reference.mixture_log_prob(_contiguous(params), images)
+    return reference.mixture_log_prob(relay(params), images)
 
 
 @torch.compiler.disable  # or the compiler would leave the copy out
-def _contiguous(tensor: Tensor) -> Tensor:
+def relay(tensor: Tensor) -> Tensor:
     return tensor.contiguous()
 
 
@@ -56,11 +52,7 @@ def prior_kl(prior: LSTMPrior, z: Tensor, mean: Tensor, logvar: Tensor) -> Tenso
 
 
 class StockVAE(VAE):
-    """For training: torch's own linear layers, and the likelihood in plain torch."""
-
-    def __init__(self, *arguments) -> None:
-        super().__init__(*arguments)
-        self.to_posterior.__class__ = self.from_latent.__class__ = nn.Linear
+    """For training: torch's own layers, and the likelihood in plain torch."""
 
     def log_likelihood(self, z: Tensor, images: Tensor) -> Tensor:
         return reference.mixture_log_prob(self.decode(z), (images * 255).round().byte())
@@ -71,48 +63,3 @@ def in_pieces(function: Callable, size: int, *tensors: Tensor) -> Tensor:
     if len(tensors[0]) <= size:
         return function(*tensors)
     return torch.cat([function(*piece).clone() for piece in pieces])  # a graph reuses its output
-
-
-def best(functions: dict[str, Callable], sizes: Iterable[int], *tensors: Tensor):
-    """The name and the function that is fastest on `tensors`, at any of the chunk sizes."""
-    options = {
-        f"{name} by {size}": partial(in_pieces, function, size)
-        for name, function in functions.items()
-        for size in {min(size, len(tensors[0])) for size in sizes}
-    }
-    name = fastest({name: partial(option, *tensors) for name, option in options.items()})
-    return name, options[name]
-
-
-@torch.no_grad()
-def avoid(ours: AVOID, trial: Tensor, precision: str) -> tuple[str, Callable[[Tensor], Tensor]]:
-    """AVOID on our scorer's own weights, each of its three stages as it is fastest on `trial`."""
-    device, complexity = trial.device, ours.complexity
-    sizes = (1024, 4096) if trial.is_cuda else (16, 64)
-
-    def reconstruct(log_prob: Callable, images: Tensor) -> Tensor:
-        mean, logvar = encode(ours.vae, images)
-        z = sample(mean, logvar, ours.noise)
-        likelihood = log_prob(ours.vae.decode(z), images)
-        return torch.cat([likelihood[:, None], z, mean, logvar], dim=1)
-
-    def kl(reduced: bool, latents: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16, enabled=reduced):
-            return prior_kl(ours.prior, *latents.chunk(3, dim=1))
-
-    # Freezing lets the compiler treat the weights as constants, and pack them for the libraries.
-    with torch._inductor.config.patch(freezing=True):
-        networks = likelihood_variants(lambda log_prob: partial(reconstruct, log_prob), device)
-        name, network = best(networks, sizes, trial)
-    kls = {str(reduced): partial(kl, reduced) for reduced in {False, precision == "bfloat16"}}
-    _, divergence = best(kls, sizes, network(trial)[:, 1:].clone())
-    searches = {key: partial(rank, tolerance=complexity.tolerance) for key, rank in RANKS.items()}
-    _, ranks = best(searches, [4 * sizes[-1]], trial)
-
-    @torch.no_grad()
-    def score(images: Tensor) -> Tensor:
-        outputs = network(images)
-        reward = complexity.weight * (1 - (ranks(images) - complexity.n_id).abs() / complexity.n_id)
-        return outputs[:, 0] - divergence(outputs[:, 1:]) + reward
-
-    return name, score

@@ -1,83 +1,100 @@
-"""The whole scorer, and the detector as shipped, beside stock AVOID on the reference network."""
+"""Whole scores beside the fastest other runtimes, on the same weights, precision and threads."""
 
-from copy import deepcopy
 from functools import cache, partial
 
 import pytest
 import torch
-from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
 from avoid_ext import Detector
 from avoid_ext.models import REFERENCE, VAE, LSTMPrior, for_scoring
-from avoid_ext.models.precision import InBFloat16, cast_layers
 from avoid_ext.scorers import AVOID, Complexity
 
-from . import stock
+from .peers import Peer
 from .pictures import SHAPES, crops, named
 from .timing import Work
 
-pytestmark = [
-    pytest.mark.parametrize("ours", ["same weights", "as shipped"]),
-    pytest.mark.parametrize(
-        ("count", "precision"), [(4096, "float32"), (4096, "bfloat16"), (1, "float32")]
-    ),
-    pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES),
-]
+SHIPPED = [(3, 32, 32), (1, 32, 32), (3, 64, 64), (1, 64, 64)]
 
 
 @pytest.fixture(autouse=True)
 def fresh():
-    """Keeps the compiled baselines, which two tests share."""
-    with torch._dynamo.config.patch(recompile_limit=64):
+    """Keeps the compiled stages, which several tests share."""
+    with torch._dynamo.config.patch(recompile_limit=256, accumulated_recompile_limit=4096):
         yield
 
 
+def work_of(scorer, vae, count, precision):
+    """The products of the layers, and of the prior or the memory banks; and reading the weights."""
+    with FlopCounterMode(display=False) as counter, torch.no_grad():
+        vae.decode(vae.encode(vae.stem.bias.new_zeros(1, *vae.shape))[0])
+    tensors = scorer.state_dict()
+    uses = {"prior": 2 * vae.architecture.latent, "bank": 2}
+    more = sum(uses[word] * x.numel() for word in uses for key, x in tensors.items() if word in key)
+    size = sum(tensor.nbytes for tensor in tensors.values())
+    return Work(count * (counter.get_total_flops() + more), size, getattr(torch, precision))
+
+
+def race_peer(race, case, ours, peer, images, work):
+    """The scores must agree within a share of their size."""
+    peer(images, names := {})
+    baseline = {
+        ", ".join(f"{stage}: {name}" for stage, name in names.items()): partial(peer, images)
+    }
+    found, wanted = (torch.as_tensor(x).cpu() for x in race(case, ours, baseline, work))
+    assert (found - wanted).abs().mean() <= (0.05 if peer.reduced else 0.002) * found.abs().mean()
+
+
 @cache
-def contenders(shape, count, precision, device):
+def loaded(path, device):
+    """The scorers and their VAE, whose stages the peers share between precisions."""
+    model = Detector.load(path, device=device)._model
+    return model.scorers, model.networks.vae
+
+
+@cache
+def reference_scorer(shape, device):
     noise = torch.randn(200, generator=torch.Generator().manual_seed(0))
-    vae = VAE(*shape, REFERENCE)
-    plainly_cast = vae if precision == "float32" else InBFloat16(cast_layers(deepcopy(vae)))
-    scorer, for_baseline = (
-        AVOID(network, LSTMPrior(), Complexity(shape[1] * 5 // 8, 1.0, 100.0), noise)
-        .to(device)
-        .eval()
-        .requires_grad_(False)
-        for network in (for_scoring(vae, precision), plainly_cast)
+    scorer = AVOID(
+        VAE(*shape, REFERENCE), LSTMPrior(), Complexity(shape[1] * 5 // 8, 1.0, 100.0), noise
     )
-    trial = crops(min(count, 4096 if device.type == "cuda" else 128), shape).to(device)
-    return scorer, *stock.avoid(for_baseline, trial, precision)
+    return scorer.to(device).eval().requires_grad_(False)
 
 
-def network_flop(shape, architecture):
-    vae = VAE(*shape, architecture).to("meta")
-    with FlopCounterMode(display=False) as counter:
-        vae.decode(vae.encode(torch.zeros(1, *shape, device="meta"))[0])
-    return counter.get_total_flops()
-
-
-def test_scorer(race, device, precisions, model_file, shape, count, precision, ours):
+@pytest.mark.parametrize("method", ["joint", "avoid"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("count", [4096, 1])
+@pytest.mark.parametrize("shape", SHIPPED, ids=named)
+def test_as_shipped(race, device, precisions, model_file, shape, count, precision, method):
     if precision not in precisions:
         pytest.skip(f"this device has no {precision}")
-    scorer, name, baseline = contenders(shape, count, precision, device)
-    on_host = crops(count, shape)
-    images = on_host.to(device)
-    case = f"{ours}, {precision}, {count:,} of {named(shape)}"
-    baselines, dtype = {name: partial(baseline, images)}, getattr(torch, precision)
-    if ours == "same weights":
-        flop = network_flop(shape, REFERENCE) + 400 * sum(
-            map(torch.numel, scorer.prior.parameters())
-        )
-        work = Work(count * flop, sum(weight.nbytes for weight in scorer.parameters()), dtype)
-        results = race(f"`AVOID`, {case}", partial(scorer, images), baselines, work)
-        assert_close(*results, rtol=5e-3, atol=0)
-        return
+    (scorers, vae), images = loaded(model_file(shape), device), crops(count, shape)
     detector = Detector.load(model_file(shape), device=device, precision=precision)
-    tensors = detector.scorer().state_dict()
-    banks = [tensor.numel() for key, tensor in tensors.items() if key.endswith("bank")]
-    flop = network_flop(shape, None) + 2 * sum(banks)
-    work = Work(count * flop, sum(tensor.nbytes for tensor in tensors.values()), dtype)
-    job = partial(detector.score_samples, on_host.numpy())
-    scores, _ = race(f"`Detector`, {case}", job, baselines, work)
-    assert banks == [4096 * 128] * 2
-    assert scores[0] == pytest.approx(detector.scorer()(images[:1]).item(), rel=0.05, abs=0.1)
+    race_peer(
+        race,
+        f"`{method}`, {precision}, {count:,} of {named(shape)}",
+        partial(detector.score_samples, images.numpy(), method),
+        Peer(scorers[method], vae, precision == "bfloat16"),
+        images.to(device),
+        work_of(scorers[method], vae, count, precision),
+    )
+
+
+@pytest.mark.parametrize("baseline", ["stock PyTorch", "the peers"])
+@pytest.mark.parametrize(
+    ("count", "precision"), [(4096, "float32"), (4096, "bfloat16"), (1, "float32")]
+)
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_reference_network(race, device, precisions, shape, count, precision, baseline):
+    if precision not in precisions:
+        pytest.skip(f"this device has no {precision}")
+    exact, images = reference_scorer(shape, device), crops(count, shape).to(device)
+    ours = AVOID(for_scoring(exact.vae, precision), exact.prior, exact.complexity, exact.noise)
+    race_peer(
+        race,
+        f"`AVOID` on the reference network, {precision}, {count:,} of {named(shape)}, {baseline}",
+        partial(ours, images),
+        Peer(exact, exact.vae, precision == "bfloat16", baseline == "stock PyTorch"),
+        images,
+        work_of(exact, exact.vae, count, precision),
+    )

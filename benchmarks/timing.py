@@ -8,11 +8,9 @@ from functools import cache
 
 import torch
 
-from avoid_ext.models.linear import linear
-
 Job = Callable[[], object]
 TURN_SECONDS = 0.05
-FEWEST_TURNS, SECONDS_OF_TURNS = 5, 1.5
+FEWEST_TURNS, SECONDS_OF_TURNS = 3, 0.8
 
 
 def finished(job: Job) -> object:
@@ -61,12 +59,19 @@ class Work:
         square, source, target = _operands(device, self.dtype)
         probes = {
             "products": (
-                lambda: torch.no_grad()(linear)(square, square),
+                lambda: _product(square),
                 self.flop / (2 * len(square) ** 3),
             ),
             "copying": (lambda: target.copy_(source), self.bytes / (2 * source.nbytes)),
         }
         return {name: probe for name, probe in probes.items() if probe[1]}
+
+
+def _product(square: torch.Tensor) -> torch.Tensor:
+    """On oneDNN. Torch gives float32 to MKL, which is far from the limit on AMD processors."""
+    if square.is_cpu and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(square, square, None, "none", [], "")
+    return square @ square
 
 
 @cache

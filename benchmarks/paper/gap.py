@@ -5,8 +5,6 @@
 Here q(z), the mean of a set's posteriors, has no closed form, so its divergence is bracketed.
 """
 
-from functools import partial
-
 import numpy as np
 import torch
 from sklearn.mixture import GaussianMixture
@@ -14,7 +12,7 @@ from torch import Tensor
 from torch.distributions import Normal
 
 from avoid_ext.models import encode, sample
-from avoid_ext.runtime.chunks import in_chunks
+from avoid_ext.runtime.chunks import chunks
 from avoid_ext.training import negative_elbo
 
 from ..results import Results, auroc, markdown
@@ -50,7 +48,9 @@ def measure(pair: Pair) -> Results:
         found[name]["below"], found[name]["above"] = divergence_bounds(mean, logvar)
         z = sample(mean, logvar, torch.randn(mean.shape, generator=generator))
         found[name]["prior"] = Normal(0, 1).log_prob(z).sum(1)
-        found[name]["loss"] = in_chunks(partial(negative_elbo, vae, generator=generator), images)
+        found[name]["loss"] = torch.cat(
+            [negative_elbo(vae, chunk, generator) for chunk in chunks(images)]
+        )
     return found
 
 

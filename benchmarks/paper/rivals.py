@@ -20,7 +20,7 @@ from sklearn.svm import OneClassSVM
 from torch import Tensor
 
 from avoid_ext.models import VAE, encode, standard_kl
-from avoid_ext.runtime.chunks import in_chunks
+from avoid_ext.runtime.chunks import chunks
 from avoid_ext.runtime.files import write_atomically
 from avoid_ext.scorers import IWAE
 from avoid_ext.scorers.compression import file_bits
@@ -125,7 +125,7 @@ def density_of_states(pair: Pair) -> Scorers:
         return torch.stack([rate, entropy, rate + entropy, elbo(images) + rate, iwae(images)], 1)
 
     def describe(images: Tensor) -> np.ndarray:
-        return in_chunks(statistics, images).double().numpy()
+        return torch.cat([statistics(chunk) for chunk in chunks(images)]).double().numpy()
 
     usual = describe(pair.sample.load())
     densities = [gaussian_kde(values) for values in usual.T]

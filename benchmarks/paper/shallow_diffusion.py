@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from avoid_ext.models import VAE, encode
-from avoid_ext.runtime.chunks import in_chunks
+from avoid_ext.runtime.chunks import chunks
 from avoid_ext.scorers import Scorer
 from avoid_ext.training import Budget, Loop, Subset, calibrate_dec
 from avoid_ext.training.plan import PRIOR_STEPS
@@ -32,7 +32,7 @@ class WithFixedNoise(Scorer):
         self.noise = torch.randn(STEPS, 1, latent, generator=torch.Generator().manual_seed(0))
 
     def score(self, images: Tensor) -> Tensor:
-        return in_chunks(lambda chunk: self.function(chunk, self.noise), images)
+        return torch.cat([self.function(chunk, self.noise) for chunk in chunks(images)])
 
 
 def minimise(loss, module, latent: int, train: Subset, held_out: Subset, budget, rate) -> None:

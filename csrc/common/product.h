@@ -64,6 +64,11 @@ struct Packing {
 template <int Width>
 void multiply(const Product& product);
 
+// For one row, which would not repay packing. `sums`, padded to whole strips, get what `multiply`
+// would add.
+template <int Width>
+void add_row_product(const float* row, const Matrix& matrix, bool paired, float* sums);
+
 // Pads with zeros. Takes the columns [begin, end), where `begin` is a multiple of kStrip.
 template <int Width>
 void pack(const Matrix& matrix, const Packing& target, int64_t begin, int64_t end);

@@ -146,7 +146,57 @@ AVOID_INLINE void load_square(const Matrix& matrix, int64_t k, int64_t n, Real (
   }
 }
 
+AVOID_INLINE Real paired_rows(Real first, Real second) {
+  return (Real)(round_off((Bits)first, 16) | round_off((Bits)second, 16) << 16);
+}
+
+// Each square goes from its transposition straight into the sums, in the order that `tiles` has.
+template <bool Paired>
+AVOID_INLINE void add_square(Real& sum, const float* row, const Matrix& matrix, int64_t k,
+                             int64_t n) {
+  Real square[kLanes];
+  const auto add = [&](int64_t count) __attribute__((always_inline)) {
+    AVOID_UNROLL
+    for (int i = 0; i < kLanes; i += 1 + Paired) {
+      if (i >= count) break;
+      const Real factor = Paired ? paired_rows(square[i], square[i | 1]) : square[i];
+      add_product<Paired>(sum, splat_word(row + (k >> Paired) + (i >> Paired)), factor);
+    }
+  };
+  if (matrix.depth - k < kLanes || matrix.columns - n < kLanes || matrix.depth_stride != 1) {
+    load_square(matrix, k, n, square);
+    return add(matrix.depth - k);
+  }
+  const float* next = matrix.data + k + n * matrix.column_stride;
+  AVOID_UNROLL
+  for (int i = 0; i < kLanes; ++i, next += matrix.column_stride) {
+    square[i] = load(next);
+    __builtin_prefetch(next + 4 * kLine, 0, 2);
+  }
+  transpose(square);
+  add(kLanes);
+}
+
+// Two vectors of columns at a time, since each sum waits for its last product.
+template <bool Paired>
+void one_row(const float* row, const Matrix matrix, float* sums) {
+  for (int64_t n = 0; n < matrix.columns; n += 2 * kLanes) {
+    Real both[] = {load(sums + n), load(sums + n + kLanes)};
+    for (int64_t k = 0; k < matrix.depth; k += kLanes) {
+      add_square<Paired>(both[0], row, matrix, k, n);
+      if (n + kLanes < matrix.columns) add_square<Paired>(both[1], row, matrix, k, n + kLanes);
+    }
+    store(sums + n, both[0]);
+    store(sums + n + kLanes, both[1]);
+  }
+}
+
 }  // namespace
+
+template <>
+void add_row_product<kLanes>(const float* row, const Matrix& matrix, bool paired, float* sums) {
+  (paired ? one_row<true> : one_row<false>)(row, matrix, sums);
+}
 
 template <>
 void multiply<kLanes>(const Product& product) {
@@ -173,9 +223,8 @@ void pack<kLanes>(const Matrix& source, const Packing& packing, int64_t begin, i
       if (target.paired) {
         AVOID_UNROLL
         for (int i = 0; i < kLanes; i += 2) {
-          const Bits low = round_off((Bits)square[i], 16),
-                     high = round_off((Bits)square[i + 1], 16);
-          if (k + i < depth) store(top + (k + i) / 2 * width, (Real)(low | high << 16));
+          if (k + i < depth)
+            store(top + (k + i) / 2 * width, paired_rows(square[i], square[i + 1]));
         }
       } else {
         AVOID_UNROLL

@@ -39,6 +39,17 @@ void block(const LinearProblem& problem, int64_t top, int64_t first, float* scra
   alignas(64) float bias[kStrip] = {};
   if (problem.bias) std::copy_n(problem.bias + first, width, bias);
   float* const out = problem.out + top * weight.columns + first;
+  if (height == 1 && rows.depth_stride == 1) {
+    const float* row = rows.data + top * rows.column_stride;
+    if (problem.paired) to_pairs<Width>(row, weight.depth, pairs), row = pairs;
+    add_row_product<Width>(row,
+                           {weight.data + first * weight.column_stride, weight.depth, width,
+                            weight.depth_stride, weight.column_stride},
+                           problem.paired, bias);
+    std::transform(bias, bias + width, out,
+                   [&](float sum) { return problem.rectifies && sum < 0 ? 0 : sum; });
+    return;
+  }
   const int64_t length = kBlockWords << problem.paired;
   // Sums that are read again stay in a compact buffer, where their rows do not evict one another.
   const bool direct = width % kLine == 0 && weight.depth <= length;
@@ -96,8 +107,8 @@ Tensor linear(const Tensor& rows, const Tensor& weight, const std::optional<Tens
   const int64_t blocks = padded(count, kBlockRows) / kBlockRows;
   const int64_t products = std::clamp(count, int64_t{16}, kBlockRows) * kStrip * (depth + 1);
   parallel(strips * blocks, 1 + kPieceProducts / products, [&](int64_t begin, int64_t end) {
-    float* const scratch =
-        workspace(Lifetime::kPiece, (kBlockWords + kBlockRows) * kStrip + kBlockRows * kBlockWords);
+    float* const scratch = workspace(
+        Lifetime::kPiece, (kBlockWords + kBlockRows) * kStrip + kBlockRows * kBlockWords + depth);
     with_lanes(reduced, [&](auto lanes) {
       for (int64_t piece = begin; piece < end; ++piece) {
         block<lanes>(problem, piece / strips * kBlockRows, piece % strips * kStrip, scratch);

@@ -13,7 +13,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 @pytest.mark.parametrize("reduced", [False, True])
-@pytest.mark.parametrize("sizes", [(1, 1, 1), (7, 129, 48), (301, 515, 200), (0, 3, 4), (3, 0, 4)])
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 77, 90), (7, 129, 48), (301, 515, 200), (0, 3, 4), (3, 0, 4)])
 def test_equals_float64(cpu, sizes, reduced, layout):
     count, depth, columns = sizes
     rows, weight, bias = (
@@ -26,11 +26,12 @@ def test_equals_float64(cpu, sizes, reduced, layout):
     assert_near(found, reference.linear(*doubled([*factors, bias]), relu=True))
 
 
-def test_a_row_does_not_depend_on_the_others(cpu):
-    rows, weight = torch.randn(23, 300), torch.randn(90, 300)
+@pytest.mark.parametrize("reduced", [False, True])
+def test_a_row_does_not_depend_on_the_others(cpu, reduced):
+    rows, weight = torch.randn(23, 301), torch.randn(90, 301)
     rows[0, 0] = torch.nan
-    alone = torch.cat([linear(row, weight) for row in rows[1:].split(1)])
-    whole = linear(rows, weight, relu=True)
+    alone = torch.cat([linear(row, weight, reduced=reduced) for row in rows[1:].split(1)])
+    whole = linear(rows, weight, relu=True, reduced=reduced)
     assert whole[0].isnan().all()
     assert torch.equal(whole[1:], alone.relu())
 
