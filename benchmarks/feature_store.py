@@ -20,7 +20,7 @@ def stored_features(folder: Path):
     def stored(compute):
         def one(extractor, image):
             backbone, layers = extractor.backbone, getattr(extractor, "embedding_layers", None)
-            settings = backbone.origin.fingerprint, backbone.reduced, layers, image.shape
+            settings = backbone.origin.fingerprint, backbone.precision, layers, image.shape
             key = hashlib.sha1(repr(settings).encode() + image.cpu().numpy().tobytes())
             if not (path := folder / key.hexdigest()).exists():
                 features = compute(extractor, image)

@@ -2,10 +2,11 @@
 
 from ..feature_store import stored_features
 from ..options import parser
-from . import detection, false_alarms
+from . import detection, false_alarms, precision
 
 TABLES = {
     "main": detection.main_tables,
+    "precision": precision.table,
     "aupro": detection.aupro_table,
     "changes": false_alarms.changes_table,
     "few": detection.few_table,

@@ -1,8 +1,10 @@
 """Video, multi-page TIFF and DICOM: their frames, and which of them stay together in a split."""
 
 import sys
+from functools import partial
 
 import av
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
@@ -100,3 +102,42 @@ def test_a_patient_is_a_group_and_is_not_saved(tmp_path, clothes):
     assert groups_of(folder).tolist() == [index % 30 for index in range(150)]
     Detector(size=8, device="cpu").fit(folder, epochs=1).save(tmp_path / "model")
     assert b"SECRET" not in (tmp_path / "model").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["clip.mkv", "clip.avi"])
+def test_a_truncated_video_is_an_error(tmp_path, name):
+    write_video(
+        path := tmp_path / name,
+        np.random.default_rng(0).integers(256, size=(60, 32, 32), dtype=np.uint8),
+    )
+    assert len(read_images(path, Preprocessing(1, 32, 32))) == 60
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(ValueError, match="truncated"):
+        read_images(path, Preprocessing(1, 32, 32))
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (
+            pydicom.uid.JPEGLosslessSV1,
+            partial(imagecodecs.jpeg8_encode, lossless=True, bitspersample=12),
+        ),
+        (pydicom.uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+    ],
+)
+def test_lossless_dicom_and_its_damage(tmp_path, syntax, encode):
+    values = np.random.default_rng(0).integers(4096, size=(16, 16), dtype=np.uint16)
+
+    def read(stream):
+        (dataset := pydicom.Dataset()).set_pixel_data(values, "MONOCHROME2", 12)
+        dataset.file_meta.TransferSyntaxUID = syntax
+        dataset.PixelData = pydicom.encaps.encapsulate([stream])
+        dataset["PixelData"].VR, dataset.SOPClassUID = "OB", pydicom.uid.CTImageStorage
+        dataset.save_as(tmp_path / "slice.dcm", enforce_file_format=True)
+        return read_images(tmp_path / "slice.dcm", Preprocessing(1, 16, 16, (0, 4095)))[0, 0]
+
+    stream = encode(values)
+    assert np.array_equal(read(stream), values >> 4)
+    with pytest.raises(ValueError, match=r"slice\.dcm"):
+        read(stream[:4] + bytes(40) + stream[44:])

@@ -1,6 +1,8 @@
 """DICOM files, through pydicom: in the modality's units, with white for high values."""
 
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from functools import cache
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,7 +12,12 @@ from ..records import Array
 from . import optional
 
 DEFLATED = "1.2.840.10008.1.2.1.99"
-FOR_PILLOW = [f"1.2.840.10008.1.2.4.{x}" for x in (50, 90, 91)]  # baseline JPEG, and JPEG 2000
+RUN_LENGTH = "1.2.840.10008.1.2.5"
+FOR_PILLOW, JPEG, JPEG_LS, JPEG_2000 = (
+    [f"1.2.840.10008.1.2.4.{number}" for number in numbers]
+    for numbers in [(50, 90, 91), (51, 57, 70), (80, 81), (90, 91, 201, 202, 203)]
+)
+DECODER_DEPENDENCIES = dict.fromkeys(JPEG + JPEG_LS + JPEG_2000, ("imagecodecs",))
 
 
 def count(name: str, stream: BinaryIO) -> int:
@@ -32,10 +39,44 @@ def frames(stream: BinaryIO, step: int) -> Iterator[tuple[Array, Hashable | None
 
 
 def _plugin(header: Any) -> str:
-    """pydicom would try GDCM first, which aborts the process on a damaged JPEG 2000 stream."""
+    """Left to itself pydicom would try any GDCM first, which aborts the process on a damaged
+    stream."""
     syntax = header.file_meta.get("TransferSyntaxUID")
     deep_colour = header.get("SamplesPerPixel") == 3 and header.get("BitsStored", 8) > 8
-    return "pillow" if syntax in FOR_PILLOW and not deep_colour else ""
+    if syntax in FOR_PILLOW and not deep_colour:
+        return "pillow"
+    if syntax in DECODER_DEPENDENCIES:
+        return _registered(syntax)
+    return "pydicom" if syntax == RUN_LENGTH else ""
+
+
+@cache
+def _registered(syntax: str) -> str:
+    """This module is a plug-in for pydicom's decoders, which gives their streams to imagecodecs."""
+    decoder = optional("pydicom.pixels", "dicom", "DICOM").get_decoder(syntax)
+    with suppress(ValueError):  # another thread was first
+        decoder.add_plugin(__name__, (__name__, decode_frame.__name__))
+    return __name__
+
+
+def is_available(syntax: str) -> bool:
+    return syntax in DECODER_DEPENDENCIES
+
+
+def decode_frame(stream: bytes, runner: Any) -> bytes:
+    import imagecodecs
+
+    if runner.transfer_syntax in JPEG:  # pydicom converts the colours itself
+        space = "RGB" if runner.samples_per_pixel == 3 else None
+        values = imagecodecs.jpeg8_decode(stream, colorspace=space, outcolorspace=space)
+    elif runner.transfer_syntax in JPEG_LS:
+        values = imagecodecs.jpegls_decode(stream)
+    else:
+        values = imagecodecs.jpeg2k_decode(stream)
+        if runner.photometric_interpretation in ("YBR_ICT", "YBR_RCT"):
+            runner.set_option("photometric_interpretation", "RGB")
+    runner.set_option("planar_configuration", 0)
+    return values.astype(f"<u{runner.bits_allocated // 8}").tobytes()
 
 
 def _read(stream: BinaryIO, *, stop_before_pixels: bool) -> Any:
