@@ -5,30 +5,31 @@ from dataclasses import replace
 import numpy as np
 
 from ..calibration.conformal import Calibration, Scores
-from ..calibration.drift import LEVEL, DriftTest
 from ..calibration.fingerprints import are_known, fingerprints, refuse_if_known
 from ..calibration.grouping import Grouping, Indices, group_images
 from ..calibration.labels import Groups, Named, number_groups
 from ..calibration.splits import FEWEST_IMAGES, check_enough, split_for_refitting
-from ..calibration.thresholds import Rule, decide, default_alpha
 from ..data import Images, TrainingImages
-from ..data.depth import DEEP, Window
+from ..data.depth import Window
 from ..data.subset import Subset
 from ..data.training import TrainingSource, open_training
 from ..detection.model import Model
-from ..runtime.options import DEFAULT_ALPHA
 from .calibration import calibrated, calibration_of, joint_scores, paper_scores
 from .extractors import area_seen
 from .joint import Recipe, fit_on_splits
 from .leave_one_out import fit_leaving_out
+from .new_source import (
+    FEWEST,
+    LEAK,
+    PROBE,
+    has_drifted,
+    is_new_source,
+    is_other_depth,
+    new_window,
+    refuse_copies,
+    refuse_strays,
+)
 
-FEWEST = round(1 / DEFAULT_ALPHA) - 1
-PROBE = 100  # images, which tell whether the source has changed
-NEW_SOURCE = 0.5  # of them are flagged, so that a few bad images make no new source
-NEW_SURPRISE = 2.0  # without a calibration to compare with: a typical image's mean, in nats
-USUAL, MOVED = 0.3, 0.15  # median p-values, of a set that has not moved and of one that has
-COPIES = 0.75  # of a set have the highest score there is
-LEAK = "calibrating on them would raise the false-alarm rate"
 POOLED = "The latest calibration images are like the earlier ones, and have joined them."
 REPLACED = "The latest calibration images have replaced the earlier ones and any tuned threshold."
 REFITTED = "The source had changed, so joint was fitted anew, without earlier updates or tuning."
@@ -39,14 +40,14 @@ def recalibrate(
 ) -> Model:
     """`comparable`: the model still scores as it did when it was last calibrated."""
     with open_training(images) as source:
-        if refit and _is_other_depth(model, source):
+        if refit and is_other_depth(model, source):
             model = _with_window(model, source, source.survey.levels.window())
         data, new = _read(model, source)
         refuse_if_known(new, model.known["vae"], LEAK)
         probe = np.random.default_rng(model.seed).permutation(new.indices)[:PROBE]
         probed = joint_scores(model, data.images.select(probe))
-        changed = refit and _is_new_source(model, probed)
-        if changed and (window := _new_window(model, source)):
+        changed = refit and is_new_source(model, probed)
+        if changed and (window := new_window(model, source)):
             model = _with_window(model, source, window)
             (data, new), probe, probed = _read(model, source), probe[:0], {}
     labels = number_groups(groups, [Named.of(images, data)])
@@ -68,14 +69,14 @@ def recalibrate(
     chosen = np.random.default_rng(model.seed).permutation(grouping.without_copies(everything))
     scores = _joint_scores(model, data.images, new.indices[chosen], probe, probed)
     if comparable and model.calibration:
-        _refuse_copies(model.calibration, scores["joint"])
+        refuse_copies(model.calibration, scores["joint"])
         if refit and not changed:
             names = [data.names[index] for index in new.indices[chosen]]
-            _refuse_strays(model.calibration, scores["joint"], names)
+            refuse_strays(model.calibration, scores["joint"], names)
     scores |= paper_scores(model, new.select(chosen))
     had_calibration = model.calibration is not None
     earlier = model.calibration if refit and comparable and not changed else None
-    if earlier is None or _has_drifted(earlier, scores["joint"]):
+    if earlier is None or has_drifted(earlier, scores["joint"]):
         model, earlier = _forgetting(model), None
     else:
         unused = ~are_known(new.select(chosen), model.known.get("calibration"))
@@ -102,70 +103,9 @@ def _read(model: Model, source: TrainingSource) -> tuple[TrainingImages, Subset]
     return data, new
 
 
-def _is_new_source(model: Model, scores: dict[str, Scores]) -> bool:
-    if model.calibration is None:
-        surprises = -np.stack([scores[name] for name in model.joint.names])
-        return bool(np.median(surprises.mean(0)) > NEW_SURPRISE)
-    calibration, joint = model.calibration, scores["joint"]
-    alpha = default_alpha(calibration, "joint")
-    if decide(calibration, "joint", joint, Rule(alpha)).is_ood.mean() > NEW_SOURCE:
-        return _has_drifted(calibration, joint, 0.1)
-    # Kinds that weigh little in `joint` may see a change that it does not.
-    medians = [np.median(calibration.p_values(name, scores[name])) for name in model.joint.names]
-    enough = len(joint) >= PROBE and not model.summary.left_out
-    return bool(enough and sum(median < MOVED for median in medians) > 1)
-
-
-def _has_drifted(calibration: Calibration, scores: Scores, level: float = LEVEL) -> bool:
-    (test := DriftTest(calibration, "joint")).add(scores)
-    return test.result().p_value < level
-
-
-def _refuse_copies(calibration: Calibration, scores: Scores) -> None:
-    """A training image that was saved again has another fingerprint, but is in the memory bank."""
-    normal = calibration.of("joint")
-    telling = calibration.approximate and calibration.groups >= FEWEST
-    if telling and np.mean(scores >= normal[-1]) - np.mean(normal == normal[-1]) > COPIES:
-        raise ValueError(
-            "these images score as high as the best training image did when it was left out, "
-            f"so they seem to be copies of training images; {LEAK}"
-        )
-
-
-def _refuse_strays(calibration: Calibration, scores: Scores, names: list[str]) -> None:
-    """A few bad images among usual ones would set the threshold, and every defect would pass."""
-    strays = scores < calibration.of("joint")[0]
-    level = 0.1 if scores.min() < DriftTest(calibration, "joint").gross else LEVEL
-    if not (0 < strays.mean() <= NEW_SOURCE and _has_drifted(calibration, scores, level)):
-        return
-    usual = np.median(calibration.p_values("joint", rest := scores[~strays])) > USUAL
-    if usual and not _has_drifted(calibration, rest):
-        worst = ", ".join(names[index] for index in scores.argsort()[: min(strays.sum(), 5)])
-        raise ValueError(
-            f"{strays.sum()} of these {len(scores)} images are far from normal, unlike the rest; "
-            f"the worst: {worst}. Remove them or, if they are normal, give them to update() "
-            "(calibrate --add)"
-        )
-
-
 def _noting(model: Model, note: str) -> Model:
     kept = [x for x in model.summary.notes if x not in (POOLED, REPLACED, REFITTED)]
     return replace(model, summary=replace(model.summary, notes=(*kept, note)))
-
-
-def _new_window(model: Model, source: TrainingSource) -> Window | None:
-    """For 16-bit images that the model's window would clip, or squeeze into a few levels."""
-    old, levels = model.preprocessing.window, source.survey.levels
-    if old is None or (new := levels.window()) is None or (extremes := levels.extremes()) is None:
-        return levels.window()
-    low, high = extremes
-    fits = old[0] <= low and high <= old[1] and 2 * (new[1] - new[0]) > old[1] - old[0]
-    return None if fits else new
-
-
-def _is_other_depth(model: Model, source: TrainingSource) -> bool:
-    """Whether the images have more than 8 bits and the model's had none, so that it reads none."""
-    return model.preprocessing.window is None and source.survey.depths == {DEEP}
 
 
 def _with_window(model: Model, source: TrainingSource, window: Window | None) -> Model:
