@@ -1,6 +1,7 @@
 """Split-conformal decisions: where a score ranks among those of unseen normal images."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,22 @@ UNCALIBRATED = (
     "p-values need normal images that the VAE has never seen: "
     "pass them to fit(..., calibration=) or to calibrate()"
 )
+MOST_FAILURES = 0.01  # of the images
+
+
+def without_failures(name: str, scores: Scores) -> Scores:
+    """A scorer gives the lowest float where its arithmetic fails. As a threshold, that would let
+    every image pass."""
+    sound = np.abs(scores) < np.finfo(np.float32).max
+    if failures := len(scores) - np.count_nonzero(sound):
+        problem = f"{failures:,} of {len(scores):,} normal images give NaN or infinity in {name}"
+        if failures > MOST_FAILURES * len(scores):
+            raise ValueError(
+                f"{problem}, so no threshold can be set; check any VAE of your own on them, or "
+                "try precision='float32'"
+            )
+        warnings.warn(f"{problem}; they set no threshold, and their like is flagged", stacklevel=1)
+    return scores[sound]
 
 
 @dataclass(frozen=True)

@@ -14,17 +14,18 @@ MOST_REPEATS, MOST_REPEATED_SHARE = 3, 0.02
 MOST_KEPT = 1 << 17  # a megabyte of them
 
 
-def _digests(images: Subset) -> Tensor:
-    digests = b"".join(
+def digests(images: Subset) -> Tensor:
+    """int64, one for each image in order."""
+    joined = b"".join(
         hashlib.blake2b(images.pixels[index].tobytes(), digest_size=8).digest()
         for index in images.indices
     )
-    return torch.from_numpy(np.frombuffer(digests, "<i8").astype(np.int64))
+    return torch.from_numpy(np.frombuffer(joined, "<i8").astype(np.int64))
 
 
 def fingerprints(images: Subset, earlier: Tensor | None = None) -> Tensor:
     """int64, one for each different image, together with the `earlier` ones."""
-    own = _digests(images)
+    own = digests(images)
     different: Tensor = (own if earlier is None else torch.cat([earlier, own])).unique()
     return different
 
@@ -32,7 +33,7 @@ def fingerprints(images: Subset, earlier: Tensor | None = None) -> Tensor:
 def are_known(images: Subset, known: Tensor | None) -> NDArray[np.bool_]:
     if known is None:
         return np.zeros(len(images), bool)
-    return torch.isin(_digests(images), known).numpy()
+    return torch.isin(digests(images), known).numpy()
 
 
 def refuse_if_known(images: Subset, known: Tensor, job: str) -> None:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from ..runtime.threads import own_threads
+
 SIDE = 8
 SAMPLE, REMEMBERED = 128, 512  # images
 # Of the spacing: for any earlier image, for the one just before, and for how far a scene may move.
@@ -16,10 +18,9 @@ ANY, ADJACENT, SCENE = 0.4, 0.6, 2.0
 
 def signatures(batches: Iterable[Tensor]) -> Tensor:
     """[N, SIDE * SIDE] on the CPU; a distance between two is an RMS in grey levels."""
-    grey = (batch[:, batch.shape[1] // 2].float() for batch in batches)
-    return (
-        torch.cat([functional.adaptive_avg_pool2d(x, SIDE).flatten(1).cpu() for x in grey]) / SIDE
-    )
+    grey = (batch[:, batch.shape[1] // 2].cpu().float() for batch in batches)
+    with own_threads():
+        return torch.cat([functional.adaptive_avg_pool2d(x, SIDE).flatten(1) for x in grey]) / SIDE
 
 
 def spacing(batches: Iterable[Tensor]) -> float:
@@ -39,7 +40,8 @@ class Repeats:
 
     def are_new(self, images: Tensor) -> NDArray[np.bool_]:
         """For `signatures` of the stream's next images."""
-        parts = [self._are_new(part.double()) for part in images.split(REMEMBERED) if len(part)]
+        with own_threads():
+            parts = [self._are_new(x.double()) for x in images.split(REMEMBERED) if len(x)]
         return np.concatenate([np.empty(0, bool), *parts])
 
     def _are_new(self, images: Tensor) -> NDArray[np.bool_]:

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..runtime.devices import to_device
+from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
+from ..runtime.threads import own_threads
 from .batches import read_batches
 from .names import join_names
 from .parts import Origin
@@ -28,18 +30,20 @@ class Subset:
     """`pixels[indices]`, delivered to `device`. `pixels` is uint8 [N, C, H, W], perhaps on disk.
 
     Where images are read larger than the VAE sees them, `pixels` holds their thumbnails, and
-    `views` the images as they were read.
+    `views` the images as they were read. Several `processes` share the work of `map`.
     """
 
     pixels: NDArray[Any]
     indices: NDArray[np.intp]
     device: torch.device
     views: TensorList | None = None
+    processes: ProcessGroup = SINGLE_PROCESS
 
     @classmethod
     def of(cls, pixels: NDArray[Any] | Tensor, device: torch.device | str = "cpu") -> "Subset":
         """All of the images."""
-        return cls(np.asarray(pixels), np.arange(len(pixels)), torch.device(device))
+        values = pixels.cpu() if isinstance(pixels, Tensor) else pixels
+        return cls(np.asarray(values), np.arange(len(pixels)), torch.device(device))
 
     @classmethod
     def of_views(
@@ -84,7 +88,7 @@ class Subset:
         size = len(self) * self.pixels[0].size
         if self.device.type != "cuda" or size > GPU_SHARE * torch.cuda.mem_get_info(self.device)[0]:
             return lambda positions: self.select(positions.numpy()).load()
-        images = self.map(lambda batch: batch)
+        images = torch.cat(list(self.batches()))
         return lambda positions: images[to_device(positions, self.device)]
 
     def batches(self) -> Iterator[Tensor]:
@@ -112,4 +116,10 @@ class Subset:
     @torch.no_grad()
     def map(self, function: Callable[[Tensor], Tensor], *, views: bool = False) -> Tensor:
         """`function(self.load())`, or of the views, holding a part of the images at a time."""
-        return torch.cat(list(map(function, self.view_batches() if views else self.batches())))
+        group = self.processes if len(self) >= self.processes.size else SINGLE_PROCESS
+        own = replace(self, indices=np.array_split(self.indices, group.size)[group.rank])
+        with own_threads():
+            results = torch.cat(list(map(function, own.view_batches() if views else own.batches())))
+            if group.size == 1:
+                return results
+            return torch.cat(group.gather(results.cpu())).to(results.device)

@@ -8,15 +8,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from avoid_kernels import has_kernel
+
 from ..calibration.conformal import Scores
 from ..data import Batch, Images, read_batches, read_whole
 from ..data.names import join_names
+from ..data.resident import resident_batches
 from ..data.views import Size, luma
 from ..evidence.joint import Explained
 from ..models import VAE
 from ..runtime.chunks import joined
 from ..runtime.cuda_graphs import replayed
-from ..runtime.devices import to_device
+from ..runtime.devices import limit_for, to_device
+from ..runtime.threads import own_threads
 from ..scorers import FileComplexity
 from .model import Model
 
@@ -48,7 +52,7 @@ def measure(
     # Neither shortcut suits another's network, which may wait for the GPU or keep tensors.
     vae, backbone = model.networks.vae, model.networks.backbone
     own = (vae is None or type(vae) is VAE) and backbone is None
-    replays = own and not model.preprocessing.areas and cuda_graphs and model.device.type == "cuda"
+    replays = own and not model.preprocessing.areas and cuda_graphs
     replays = replays and not isinstance(getattr(scorer, "complexity", None), FileComplexity)
     names, sizes, scores, explained = [], list[Size](), list[Tensor](), list[Explained]()
     for batch in batches_for(model, images):
@@ -56,7 +60,7 @@ def measure(
         sizes += batch.sizes
         for run in batch.runs:
             pixels = to_device(run, model.device)
-            with torch.inference_mode(own):
+            with torch.inference_mode(own), own_threads():
                 if explain:
                     explained.append(Explained(*(x.cpu() for x in model.joint.explain(pixels))))
                 if explain and scorer is model.joint:
@@ -65,9 +69,8 @@ def measure(
                 in_colour = pixels.shape[1] > model.preprocessing.channels
                 if in_colour and scorer is not model.joint:
                     pixels = luma(pixels)
-                scores.append(
-                    replayed(scorer, pixels) if replays and not in_colour else scorer(pixels)
-                )
+                graphed = replays and not in_colour and has_kernel(pixels)  # torch's SVD waits
+                scores.append(replayed(scorer, pixels) if graphed else scorer(pixels))
     findings = _findings(explained) if explain else None
     return Measurements(join_names(names), sizes, joined(scores).cpu().numpy(), findings)
 
@@ -78,8 +81,10 @@ def batches_for(model: Model, images: Images | Batch) -> Iterator[Batch]:
         yield images
         return
     shape, batch = model.preprocessing, None
-    length = shape.batch_length(BATCH_PIXELS[model.device.type])
-    for batch in read_batches(images, shape, batch_size=length):
+    length = shape.batch_length(limit_for(model.device, BATCH_PIXELS))
+    for batch in resident_batches(images, shape, length) or read_batches(
+        images, shape, batch_size=length
+    ):
         yield batch
     if batch is None:
         yield read_whole(np.empty(0), shape)

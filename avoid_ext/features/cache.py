@@ -14,7 +14,7 @@ from torch import Tensor
 from ..data.per_image import PerImage
 from ..data.subset import Subset
 from ..data.tensor_list import TensorList
-from ..runtime.chunks import chunks
+from ..runtime.chunks import chunks, joined, map_chunks
 from ..runtime.progress import progress_bar
 from ..runtime.threads import spread, thread_count
 from .base import Extractor, Features, extract
@@ -109,27 +109,36 @@ class FeatureCache:
                 if not values.isfinite().all():
                     raise ValueError(f"some normal images give NaN or infinity as their {name}")
                 if values.dim() == 2:
-                    vectors.setdefault(name, []).append(values.cpu())
+                    vectors.setdefault(name, []).append(values)
                 elif maps[name].nbytes < self._most_bytes:
-                    maps[name].extend(values.cpu().contiguous())
+                    maps[name].extend(values.contiguous())
         self._vectors |= {name: torch.cat(parts) for name, parts in vectors.items()}
         self._maps |= maps
         for name in extractor.provides:
             del self._waiting[name]
 
     def _extracted(self, extractor: Extractor, images: Subset) -> Iterator[Features]:
-        def features_of(chunk: Tensor) -> Features:
-            return extract([extractor], self._framing(chunk), images.pixels.shape[1])
+        """On the CPU, in order. Several processes take the chunks in turn."""
 
-        parts = (
-            part for x in images.view_batches() for part in chunks(x, extractor.chunk_length(x))
-        )
-        at_once = 4 * thread_count() if extractor.is_reentrant else 1
-        with progress_bar() as bar:
+        def of_piece(piece: Tensor) -> Features:
+            return extract([extractor], self._framing(piece), images.pixels.shape[1])
+
+        def of_chunk(chunk: Tensor) -> Features:
+            pieces = map_chunks(of_piece, chunk, len(chunk), shared=False)  # one, given the memory
+            return {name: joined([x[name].cpu() for x in pieces]) for name in pieces[0]}
+
+        def own_share() -> Iterator[Features]:
+            parts = (y for x in images.view_batches() for y in chunks(x, extractor.chunk_length(x)))
+            own = islice(parts, images.processes.rank, None, images.processes.size)
+            at_once = 4 * thread_count() if extractor.is_reentrant else 1
+            while some := list(islice(own, at_once)):
+                yield from spread(of_chunk, some, some[0])
+
+        with progress_bar(hide=not images.processes.is_rank_zero) as bar:
             task = bar.add_task("Extracting features", total=len(images))
-            while some := list(islice(parts, at_once)):
-                yield from spread(features_of, some, some[0])
-                bar.advance(task, sum(map(len, some)))
+            for features in images.processes.in_turn(own_share()):
+                yield features
+                bar.advance(task, len(features[extractor.provides[0]]))
 
 
 def _item(maps: Sequence[Tensor], rows: NDArray[np.intp], index: int) -> Tensor:

@@ -20,7 +20,7 @@ from ..detection.summary import Summary
 from ..evidence import kinds  # noqa: F401, for their types
 from ..models.backbone import Backbone
 from ..models.component import describe, rebuild
-from ..runtime.devices import choose_precision
+from ..runtime.devices import choose_precision, is_device_error
 from ..runtime.files import StrPath
 from ..runtime.options import AUTO
 from . import networks
@@ -95,9 +95,9 @@ def load_model(
             pretrained = networks.find_backbone(settings["backbone"], bundled, path, backbone)
             network = Backbone(pretrained, device, precision)
         return _assemble(tensors, settings, device, precision, vae, network), precision
-    except torch.OutOfMemoryError:
-        raise
     except (LookupError, TypeError, AttributeError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and is_device_error(error):
+            raise
         cause = " ".join(str(error).split())
         raise ValueError(f"{path} is damaged: {type(error).__name__}: {cause}") from error
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
+from .devices import is_out_of_memory, limit_for
 from .threads import Result, spread
 
 # On the CPU, this many pixels keep a layer's output in the cache and still repay reading the linear
@@ -16,7 +17,7 @@ FUSED_PIXELS = {"cpu": 1 << 18, "cuda": 1 << 22}
 
 def chunk_length(images: Tensor, area: int, limits: Mapping[str, int] = CHUNK_PIXELS) -> int:
     """How many of the images to take at once, if each will have `area` pixels."""
-    return max(1, limits["cpu" if images.is_cpu else "cuda"] // area)
+    return max(1, limit_for(images.device, limits) // area)
 
 
 def chunks(images: Tensor, length: int | None = None) -> Sequence[Tensor]:
@@ -34,6 +35,15 @@ def joined(parts: Sequence[Tensor], axis: int = 0) -> Tensor:
 def map_chunks(
     function: Callable[[Tensor], Result], images: Tensor, length: int | None, *, shared: bool
 ) -> list[Result]:
-    """With `shared`, several threads may be in `function` at once."""
-    parts = chunks(images, length)
-    return spread(function, parts, images) if shared else [function(part) for part in parts]
+    """With `shared`, several threads may be in `function` at once.
+
+    Where memory runs out, the work starts again in chunks of half the length.
+    """
+    while True:
+        parts = chunks(images, length)
+        try:
+            return spread(function, parts, images) if shared else [function(x) for x in parts]
+        except RuntimeError as error:
+            if len(parts[0]) < 2 or not is_out_of_memory(error):
+                raise
+        length = len(parts[0]) // 2  # only out here has the traceback let go of its tensors

@@ -11,8 +11,6 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import distributed
 
-from avoid_kernels import library
-
 from .devices import choose_device
 
 Value = TypeVar("Value")
@@ -63,25 +61,33 @@ SINGLE_PROCESS = ProcessGroup()
 
 @contextmanager
 def launched(device: str | None) -> Iterator[tuple[ProcessGroup, torch.device]]:
-    """Joins the processes that torchrun started, if it started this one. Each takes its own GPU."""
+    """Joins the processes that torchrun started, if it started this one. They take the GPUs in
+    turn."""
     if not distributed.is_torchelastic_launched():
         yield SINGLE_PROCESS, choose_device(device)
         return
-    local = f"cuda:{os.environ['LOCAL_RANK']}"
-    on_gpu = device == "cuda" or (device is None and not library.why_no_cuda())
-    chosen = choose_device(local if on_gpu else device)
-    if chosen.type == "cuda":
-        if not on_gpu:
-            raise ValueError(f"under torchrun each process takes its own GPU, not {device}")
-        torch.cuda.set_device(chosen)
+    chosen, own_gpus = local_device(device)
     # If imported later, its default arguments would keep the group and Gloo's threads alive, and
     # those can abort the interpreter as it exits.
     importlib.import_module("torch.distributed.nn")
     # Gloo carries the group's small messages either way, so that they never wait for a GPU.
     with _stdout_to_stderr():
-        distributed.init_process_group("gloo" if chosen.type == "cpu" else "cpu:gloo,cuda:nccl")
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if own_gpus else "gloo")
     yield ProcessGroup.default(), chosen
     distributed.destroy_process_group()
+
+
+def local_device(device: str | None) -> tuple[torch.device, bool]:
+    """This process's device, and whether no other has it, without which NCCL refuses to run.
+
+    Gloo cannot average gradients on other accelerators, so those are not chosen unasked.
+    """
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if not gpus or device not in (None, "cuda"):
+        return choose_device(device or "cpu"), False
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % gpus)
+    chosen = choose_device(device)
+    return chosen, chosen.type == "cuda" and int(os.environ["LOCAL_WORLD_SIZE"]) <= gpus
 
 
 @contextmanager

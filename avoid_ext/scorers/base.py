@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.views import Size, view
+from ..runtime.full_precision import full_precision
 from ..runtime.threads import own_threads
 
 LARGEST = torch.finfo(torch.float32).max
@@ -14,10 +15,12 @@ LARGEST = torch.finfo(torch.float32).max
 
 @contextmanager
 def scoring(device: torch.device) -> Iterator[None]:
-    """No gradients, and none of a caller's autocast, which would move the calibrated scores."""
+    """No gradients, and none of a caller's autocast or TF32, which would move the calibrated
+    scores."""
     casts = torch.is_autocast_enabled(device.type)  # asking is far cheaper than the context
     uncast = torch.autocast(device.type, enabled=False) if casts else nullcontext()
-    with torch.no_grad(), uncast, own_threads():
+    exact = nullcontext() if device.type == "cpu" else full_precision(device)
+    with torch.no_grad(), uncast, exact, own_threads():
         yield
 
 

@@ -54,5 +54,5 @@ def _fake(images: Tensor, compressor: str, level: int | None = None) -> Tensor:
 torch.library.define(
     "avoid_ext::file_bits", "(Tensor images, str compressor, int? level=None) -> Tensor"
 )
-torch.library.impl("avoid_ext::file_bits", ["cpu", "cuda"], _encode)
+torch.library.impl("avoid_ext::file_bits", "default", _encode)
 torch.library.register_fake("avoid_ext::file_bits", _fake)

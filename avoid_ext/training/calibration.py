@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
-from ..calibration.conformal import Calibration, Scores
+from ..calibration.conformal import Calibration, Scores, without_failures
 from ..calibration.fingerprints import fingerprints
 from ..calibration.grouping import Indices
 from ..calibration.repeats import SAMPLE, spacing
@@ -30,7 +30,7 @@ def joint_scores(model: Model, images: Subset) -> dict[str, Scores]:
 
         def measure(batch: Tensor) -> Tensor:
             found = model.joint.explain(batch)
-            bar.advance(task, len(batch))
+            bar.advance(task, len(batch) * images.processes.size)
             return calibration_columns(found.scores, found.maps.amax((1, 2)), found.surprises)
 
         columns = images.map(measure, views=True).T.cpu().numpy()
@@ -50,7 +50,7 @@ def calibration_of(
     """`scores` are those of `images`; the paper's may be of others."""
     if not scores:
         return None
-    ascending = {name: np.sort(values) for name, values in scores.items()}
+    ascending = {name: np.sort(without_failures(name, values)) for name, values in scores.items()}
     apart = spacing(images.select(slice(SAMPLE)).batches())
     return Calibration(ascending, len(np.unique(groups)), apart, approximate)
 

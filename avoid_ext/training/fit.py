@@ -1,12 +1,13 @@
 """The whole fit: read, group, train the VAE, fit the scores, calibrate."""
 
 import importlib
+import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..calibration.fingerprints import MOST_KEPT, fingerprints
-from ..calibration.grouping import Grouping, group_images
+from ..calibration.fingerprints import MOST_KEPT, digests, fingerprints
+from ..calibration.grouping import Grouping, Indices, group_images
 from ..calibration.labels import Groups, Named, number_groups
 from ..calibration.splits import OVERLAPPING, Splits, split_for_fitting
 from ..data import Images, TrainingImages
@@ -30,7 +31,7 @@ from .joint import Recipe, fit_on_splits
 from .leave_one_out import fit_leaving_out, usable_images
 from .plan import Plan
 from .screening import screened, with_lowest, with_recurring
-from .vae_stage import VAEStage, comes_trained, run_vae_stage
+from .vae_stage import UNEQUAL_JOBS, VAEStage, comes_trained, run_vae_stage
 
 # The optimiser and the estimators import these. That takes seconds, which the plan must see spent.
 SLOW_IMPORTS = ("torch._dynamo", "sklearn.mixture", "sklearn.linear_model")
@@ -134,7 +135,7 @@ def fit_model(
         larger = extractors.larger_view(settings, source.survey, size, leaving_out, backbone)
         data = source.read(size, larger, own.shape[0] if own else None)
     kinds, data = extractors.with_colour(kinds, data)
-    data = replace(data, images=replace(data.images, device=device))
+    data = replace(data, images=replace(data.images, device=device, processes=plan.processes))
     if len(data.images) > 1 and all(np.array_equal(x, data.pixels[0]) for x in data.pixels):
         raise ValueError(ALL_ALIKE)
 
@@ -142,9 +143,10 @@ def fit_model(
     named = [Named.of(images, data)]
     if calibration is not None:
         given, given_names, origins = Subset.read(calibration, data.preprocessing, size, device)
-        sets.append(given)
+        sets.append(given := replace(given, processes=plan.processes))
         named.append(Named(calibration, given_names, origins, len(given)))
     labels = number_groups(groups, named)
+    _refuse_unequal_jobs(settings, plan, sets, labels)
     tolerance = as_tolerance(settings.tolerance) if leaving_out else NO_TOLERANCE
     grouping = group_images(
         sets,
@@ -160,6 +162,20 @@ def fit_model(
     plan.methods = settings.paper_methods
     job = Job(settings, plan, checkpoint, data, given, grouping, recipe, backbone)
     return _fit_leaving_out(job) if leaving_out else _fit_on_splits(job)
+
+
+def _refuse_unequal_jobs(
+    settings: Settings, plan: Plan, sets: list[Subset], labels: Indices | None
+) -> None:
+    """Each process examines a share of the images, and takes the others' results on trust."""
+    if plan.processes.size > 1:
+        job = (
+            settings.seed,
+            [digests(images).tolist() for images in sets],
+            np.asarray(labels).tolist(),
+        )
+        if len(set(plan.processes.gather(zlib.crc32(repr(job).encode())))) > 1:
+            raise ValueError(UNEQUAL_JOBS)
 
 
 def _fit_on_splits(job: Job) -> Model:

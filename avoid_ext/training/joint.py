@@ -109,6 +109,8 @@ def features_of(
 def fit_joint(recipe: Recipe, normal: NormalFeatures, pictures: Indices | None = None) -> JointFit:
     """`pictures` labels the reference images that show a recurring picture, and is -1 elsewhere."""
     fits = [kind.fit(normal) for kind in recipe.kinds]
+    if failed := [fit.kind.name for fit in fits if not fit.values.isfinite().all()]:
+        raise ValueError(f"some normal images give NaN or infinity in {', '.join(failed)}")
 
     def assemble(fits: list[Fitted], supporting_scores: Tensor | None = None) -> Joint:
         used = [type(fit.kind) for fit in fits]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from ..formats.tensor_file import flatten
-from ..runtime.devices import to_device
+from ..runtime.cuda_graphs import replayed
+from ..runtime.devices import is_out_of_memory, to_device
 from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
 from ..runtime.progress import progress_bar
 from ..runtime.seeds import seeded
@@ -25,7 +26,10 @@ PATIENCE = 4  # checks in a row without improvement; each halves the learning ra
 IMPROVEMENT = 1e-3  # the relative fall in held-out loss that counts as one
 GRADIENT_NORM = 1.0  # Adam ignores the gradient's scale, so this only stops one batch dominating
 
-BatchLoss = Callable[[Tensor, torch.Generator], Tensor]
+REPLAY_TOLERANCE = 1e-2  # cuDNN sums gradients in any order, and perhaps in bfloat16
+
+BatchLoss = Callable[..., Tensor]
+BatchInputs = Callable[[Tensor, torch.Generator], Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,8 @@ def steps_per_epoch(count: int, processes: ProcessGroup) -> int:
 
 def draw_noise(like: Tensor, generator: torch.Generator) -> Tensor:
     """Standard normal noise from a CPU generator, so that it is the same on every device."""
-    return to_device(torch.randn(like.shape, generator=generator, dtype=like.dtype), like.device)
+    noise = torch.randn(like.shape, generator=generator, dtype=like.dtype, device="cpu")
+    return to_device(noise, like.device)
 
 
 class _Objective(nn.Module):
@@ -67,6 +72,29 @@ class _Objective(nn.Module):
         self.module, self.forward = module, batch_loss
 
 
+class _Gradients:
+    """The forward and backward passes as a function of tensors alone, which a graph can hold."""
+
+    def __init__(self, batch_loss: BatchLoss, weights: list[nn.Parameter]) -> None:
+        self.batch_loss, self.weights = batch_loss, weights
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        """All the gradients, end to end."""
+        flat = self.weights[0].new_empty(sum(weight.numel() for weight in self.weights))
+        gradients = torch.autograd.grad(self.batch_loss(*inputs), self.weights)
+        torch._foreach_copy_(self._views(flat), gradients)
+        return flat
+
+    def replay(self, inputs: Sequence[Tensor]) -> None:
+        flat = replayed(self, *inputs, tolerance=REPLAY_TOLERANCE)
+        for weight, gradient in zip(self.weights, self._views(flat), strict=True):
+            weight.grad = gradient
+
+    def _views(self, flat: Tensor) -> list[Tensor]:
+        parts = zip(flat.split([x.numel() for x in self.weights]), self.weights, strict=True)
+        return [part.as_strided(weight.shape, weight.stride()) for part, weight in parts]
+
+
 class Loop:
     """Runs Adam on `batch_loss(positions, generator)`, and keeps the best weights on held-out data.
 
@@ -75,6 +103,10 @@ class Loop:
     for a GPU. Among several processes, rank 0's clock and held-out loss decide for all, and it
     alone saves; a `foreign` module, one that we did not write, may leave weights unused, and
     trains on torch's threads.
+
+    With `inputs`, the loss is `batch_loss(*inputs(positions, generator))`: a mean over the rows of
+    those tensors. A batch that runs out of memory is then taken in pieces, and with `cuda_graphs`
+    a lone process replays the passes of our own modules on a GPU from a graph.
     """
 
     def __init__(
@@ -88,8 +120,11 @@ class Loop:
         seed: int,
         processes: ProcessGroup = SINGLE_PROCESS,
         foreign: bool = False,
+        inputs: BatchInputs | None = None,
+        cuda_graphs: bool = False,
     ) -> None:
         self.module, self.foreign = module, foreign
+        self.inputs, self.pieces = inputs, 1
         self.processes = processes
         self.batch_loss = batch_loss
         if processes.size > 1:
@@ -102,7 +137,11 @@ class Loop:
         self.learning_rate = learning_rate
         self.seed = seed
         self.parameters = [weight for weight in module.parameters() if weight.requires_grad]
-        self.optimiser = torch.optim.Adam(self.parameters, betas=(0.9, 0.99), fused=True)
+        # Elsewhere fused Adam may be missing, or unable to skip a step.
+        self.fused = self.parameters[0].device.type in ("cpu", "cuda")
+        self.optimiser = torch.optim.Adam(self.parameters, betas=(0.9, 0.99), fused=self.fused)
+        replays = cuda_graphs and inputs and not foreign and processes.size == 1
+        self.graphed = _Gradients(batch_loss, self.parameters) if replays else None
         self.outcome = Outcome()
         self.best = self._copy_weights()
         self.batches: tuple[Tensor, ...] = ()
@@ -120,6 +159,8 @@ class Loop:
             raise
         self._save(checkpoint)
         self._check()
+        if self.foreign and self.processes.size > 1:  # each has its own running statistics
+            self.best = self.processes.broadcast({name: x.cpu() for name, x in self.best.items()})
         self.module.load_state_dict(self.best)
         self.module.eval()
         return self.outcome
@@ -158,17 +199,42 @@ class Loop:
         threads = torch_threads(self.parameters[0].device) if self.foreign else nullcontext()
         with torch.enable_grad(), threads:
             generator = seeded(self.seed, 2, self.outcome.steps, rank)
-            self.batch_loss(batch[rank % len(batch) :: self.processes.size], generator).backward()
+            self._backward(batch[rank % len(batch) :: self.processes.size], generator)
         gradients = [weight.grad for weight in self.parameters if weight.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
-        # As it does for GradScaler, fused Adam divides by the first and skips a step on the second.
-        vars(self.optimiser).update(
-            grad_scale=(norm / GRADIENT_NORM).clamp(min=1), found_inf=(~norm.isfinite()).float()
-        )
+        norm = nn.utils.get_total_norm(gradients)
+        scale, overflows = (norm / GRADIENT_NORM).clamp(min=1), ~norm.isfinite()
         self.settled = False
-        self.optimiser.step()
+        if self.fused:  # as for GradScaler, it divides by the first and skips a step on the second
+            vars(self.optimiser).update(grad_scale=scale, found_inf=overflows.float())
+            self.optimiser.step()
+        elif not overflows:
+            torch._foreach_div_(gradients, scale)
+            self.optimiser.step()
         self.outcome.steps += 1
         self.optimiser.zero_grad()
+
+    def _backward(self, positions: Tensor, generator: torch.Generator) -> None:
+        inputs = self.inputs(positions, generator) if self.inputs else (positions, generator)
+        while True:
+            try:
+                return self._accumulate(inputs)
+            except RuntimeError as error:
+                alone = self.processes.size == 1  # others would be waiting for these gradients
+                divisible = self.inputs and self.pieces < len(positions)
+                if not (alone and divisible and is_out_of_memory(error)):
+                    raise
+            self.pieces *= 2
+            self.optimiser.zero_grad()
+
+    def _accumulate(self, inputs: Sequence[Any]) -> None:
+        if self.pieces > 1:
+            count = len(inputs[0])
+            for piece in zip(*(x.split(-(-count // self.pieces)) for x in inputs), strict=True):
+                (self.batch_loss(*piece) * (len(piece[0]) / count)).backward()
+        elif self.graphed:
+            self.graphed.replay(inputs)
+        else:
+            self.batch_loss(*inputs).backward()
 
     @torch.no_grad()
     def _check(self) -> None:
@@ -203,7 +269,7 @@ class Loop:
                 continue
             # Fused Adam walks a weight and its moments in memory order: the strides must agree.
             self.optimiser.state[weight] = {
-                "step": tensors[f"{index}.step"].to(weight.device),
+                "step": tensors[f"{index}.step"].to(weight.device if self.fused else "cpu"),
                 "exp_avg": torch.empty_like(weight).copy_(tensors[f"{index}.exp_avg"]),
                 "exp_avg_sq": torch.empty_like(weight).copy_(tensors[f"{index}.exp_avg_sq"]),
             }

@@ -13,6 +13,7 @@ from ..calibration.splits import LARGEST_PART, Splits
 from ..data.subset import Subset
 from ..features import Extractor
 from ..features.base import extract
+from ..runtime.devices import limit_for
 from ..runtime.process_group import ProcessGroup
 from ..scorers.suite import NEED_PRIOR
 from .loop import Budget, steps_per_epoch
@@ -66,7 +67,7 @@ class Plan:
         return self.seconds - (time.monotonic() - self.started)
 
     def clock(self, function: Callable[[Tensor], Tensor], images: Tensor) -> float:
-        """Seconds an image."""
+        """Seconds an image, when the processes share the images."""
         if self.minutes is None:
             return 0.0
         durations = []
@@ -74,10 +75,12 @@ class Plan:
             before = time.monotonic()
             function(images).cpu()
             durations.append(time.monotonic() - before)
-        return self.processes.broadcast(max(min(durations), 1e-6) / len(images))
+        return (
+            self.processes.broadcast(max(min(durations), 1e-6) / len(images)) / self.processes.size
+        )
 
     def clock_backbone(self, extractor: Extractor, images: Subset) -> None:
-        few = next(images.select(slice(BACKBONE_PROBE[images.device.type])).view_batches())
+        few = next(images.select(slice(limit_for(images.device, BACKBONE_PROBE))).view_batches())
         self.backbone_seconds = self.clock(lambda batch: extractor(batch)["embedding"], few)
         self.backbone_limits = extractor.most_images() or (0, 0)
 

@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from avoid_kernels import lstm_prior_kl, lstm_prior_loss
+from avoid_kernels import has_kernel, lstm_prior_kl, lstm_prior_loss
+from avoid_kernels.reference import gaussian_kl
 
 from ..data.subset import Subset
 from ..models import LSTMPrior, encode, sample
@@ -33,26 +34,38 @@ def train_prior(
     *,
     seed: int = 0,
     processes: ProcessGroup = SINGLE_PROCESS,
+    cuda_graphs: bool = False,
 ) -> Outcome:
     """Trains `prior` in place. The outcome's loss is the KL term of PHP, if it is fitted to
     samples."""
     weights = list(prior.parameters())
 
-    def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
+    def inputs(positions: Tensor, generator: torch.Generator) -> tuple[Tensor, ...]:
         positions = to_device(positions, train[0].device)
         mean, logvar = (part[positions] for part in train)
-        z = sample(mean, logvar, draw_noise(mean, generator))
-        return lstm_prior_loss(*prior.fitting_terms(z, mean, logvar), weights)
+        return mean, logvar, draw_noise(mean, generator)
+
+    def mean_kl(z: Tensor, mean: Tensor, logvar: Tensor) -> Tensor:
+        if not has_kernel(z):  # torch's LSTM is one op, and the reference a dozen for each step
+            return gaussian_kl(mean, logvar, *prior(z)).mean()
+        if torch.is_grad_enabled():
+            return lstm_prior_loss(z, mean, logvar, weights)
+        return lstm_prior_kl(z, mean, logvar, weights).mean()
+
+    def batch_loss(mean: Tensor, logvar: Tensor, noise: Tensor) -> Tensor:
+        return mean_kl(*prior.fitting_terms(sample(mean, logvar, noise), mean, logvar))
 
     held_out_z = sample(*held_out, draw_noise(held_out[0], seeded(seed)))
     terms = prior.fitting_terms(held_out_z, *held_out)
     loop = Loop(
         prior,
         batch_loss,
-        lambda: lstm_prior_kl(*terms, weights).mean().item(),
+        lambda: mean_kl(*terms).item(),
         count=len(train[0]),
         learning_rate=LEARNING_RATE,
         seed=seed,
         processes=processes,
+        inputs=inputs,
+        cuda_graphs=cuda_graphs,
     )
     return loop.run(budget, "Fitting the prior")

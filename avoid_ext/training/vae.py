@@ -1,5 +1,7 @@
 """Trains a VAE on its ELBO, through the fused likelihood."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
@@ -18,27 +20,26 @@ LEARNING_RATE = 1e-3  # the paper's
 
 def negative_elbo(vae: nn.Module, images: Tensor, generator: torch.Generator) -> Tensor:
     """uint8 [B, C, H, W] -> nats [B], differentiable, with a fresh z for each image."""
-    images, z, kl = _sampled(vae, images, generator)
-    return kl - log_likelihood(vae, z, images)
-
-
-def _mean_loss(vae: nn.Module, images: Tensor, generator: torch.Generator) -> Tensor:
-    if type(vae) is not VAE:
-        return negative_elbo(vae, images, generator).mean()
-    images, z, kl = _sampled(vae, images, generator)
-    return kl.mean() + vae.reconstruction_loss(z, images)
-
-
-def _sampled(
-    vae: nn.Module, images: Tensor, generator: torch.Generator
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The images as the VAE observes them, a z for each, and the KL."""
-    if isinstance(vae, VAE) and vae.thresholds is not None:
-        images = binarised(
-            images, to_device(draw_thresholds(images.shape, generator), images.device)
-        )
+    images = _observed(vae, images, generator)
     mean, logvar = encode(vae, images)
-    return images, sample(mean, logvar, draw_noise(mean, generator)), standard_kl(mean, logvar)
+    z = sample(mean, logvar, draw_noise(mean, generator))
+    return standard_kl(mean, logvar) - log_likelihood(vae, z, images)
+
+
+def _mean_loss(vae: nn.Module, images: Tensor, noise: Tensor) -> Tensor:
+    """The mean of `negative_elbo`, with its random numbers drawn already."""
+    mean, logvar = encode(vae, images)
+    z, kl = sample(mean, logvar, noise), standard_kl(mean, logvar)
+    if type(vae) is VAE:
+        return kl.mean() + vae.reconstruction_loss(z, images)
+    return (kl - log_likelihood(vae, z, images)).mean()
+
+
+def _observed(vae: nn.Module, images: Tensor, generator: torch.Generator) -> Tensor:
+    """Bernoulli pixels are drawn anew at each step."""
+    if isinstance(vae, VAE) and vae.thresholds is not None:
+        return binarised(images, to_device(draw_thresholds(images.shape, generator), images.device))
+    return images
 
 
 def train_vae(
@@ -50,12 +51,14 @@ def train_vae(
     seed: int = 0,
     checkpoint: Checkpoint | None = None,
     processes: ProcessGroup = SINGLE_PROCESS,
+    cuda_graphs: bool = False,
 ) -> Outcome:
     """Trains `vae` in place. The outcome's loss is the negative ELBO."""
     load = train.loader()
 
-    def batch_loss(positions: Tensor, generator: torch.Generator) -> Tensor:
-        return _mean_loss(vae, load(positions), generator)
+    def inputs(positions: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        images = _observed(vae, load(positions), generator)
+        return images, draw_noise(mean.expand(len(images), -1), generator)
 
     if not any(weight.requires_grad for weight in vae.parameters()):
         raise ValueError("every weight of the VAE is frozen; pass epochs=0 to use it as it is")
@@ -64,12 +67,14 @@ def train_vae(
     elbo = ELBO(vae, draw_noise(mean[0], seeded(seed)))
     loop = Loop(
         vae,
-        batch_loss,
-        lambda: -held_out.map(elbo).double().mean().item(),
+        partial(_mean_loss, vae),
+        lambda: -held_out.map(elbo).cpu().double().mean().item(),
         count=len(train),
         learning_rate=LEARNING_RATE,
         seed=seed,
         processes=processes,
         foreign=type(vae) is not VAE,
+        inputs=inputs,
+        cuda_graphs=cuda_graphs,
     )
     return loop.run(budget, "Training the VAE", checkpoint)

@@ -33,6 +33,7 @@ from .prior import posteriors_of, train_prior
 from .vae import train_vae
 
 PROBE_PIXELS, HISTORY_IMAGES = 1 << 16, 32
+UNEQUAL_JOBS = "every process must be given the same images and settings"
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def run_vae_stage(
     epochs = 0.0 if plan.epochs == 0 else _train(vae, splits, plan, settings, checkpoint, images)
     scoring_vae = for_scoring(vae, settings.precision)
     paper = _fit_paper_scores(scoring_vae, noise, splits, plan, settings)
-    elbo = splits.held_out.map(ELBO(scoring_vae, noise[0])).double().mean().item()
+    elbo = splits.held_out.map(ELBO(scoring_vae, noise[0])).cpu().double().mean().item()
     return VAEStage(vae, scoring_vae, paper, splits, epochs, elbo)
 
 
@@ -107,7 +108,15 @@ def _fit_paper_scores(
         prior = LSTMPrior(seed=settings.seed, target=settings.prior_target).to(settings.device)
         known, new = posteriors_of(vae, reference), posteriors_of(vae, splits.held_out)
         budget = plan.for_prior(len(reference))
-        train_prior(prior, known, new, budget, seed=settings.seed, processes=plan.processes)
+        train_prior(
+            prior,
+            known,
+            new,
+            budget,
+            seed=settings.seed,
+            processes=plan.processes,
+            cuda_graphs=plan.cuda_graphs,
+        )
         if NEED_COMPLEXITY.intersection(methods):
             php, sample = PHP(vae, prior, noise[0]), reference.select(slice(len(splits.held_out)))
             complexity = calibrate_dec(php, sample, settings.n_id, settings.compressor)
@@ -126,7 +135,7 @@ def _train(
     processes = plan.processes
     job = _job(settings, plan, vae, splits.train) if checkpoint or processes.size > 1 else {}
     if any(other != job for other in processes.gather(job)):
-        raise ValueError("every process must be given the same images and settings")
+        raise ValueError(UNEQUAL_JOBS)
     with _own_randomness(settings, processes.rank):
         outcome = train_vae(
             for_training(vae, settings.precision),
@@ -136,6 +145,7 @@ def _train(
             seed=settings.seed,
             checkpoint=Checkpoint(checkpoint, job) if checkpoint else None,
             processes=processes,
+            cuda_graphs=plan.cuda_graphs,
         )
     return outcome.steps / steps_per_epoch(len(splits.train), processes)
 
@@ -160,10 +170,15 @@ def _job(settings: Settings, plan: Plan, vae: nn.Module, train: Subset) -> dict[
 @contextmanager
 def _own_randomness(settings: Settings, rank: int) -> Iterator[None]:
     """A user's VAE may draw from the global generators, as dropout does."""
-    gpus = [settings.device] if settings.device.type == "cuda" else []
-    with torch.random.fork_rng(gpus, enabled=settings.vae is not None):
-        if settings.vae is not None:
-            torch.default_generator.manual_seed(settings.seed + rank)
-            for gpu in gpus:
-                torch.cuda.default_generators[gpu.index].manual_seed(settings.seed + rank)
+    if settings.vae is None:
+        yield
+        return
+    device, seed = settings.device, settings.seed + rank
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        elif accelerators:
+            torch.get_device_module(device).manual_seed(seed)
         yield

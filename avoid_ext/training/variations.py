@@ -63,7 +63,8 @@ class Variations:
                 made[number > 0].append(image if plain else tolerance.vary(image, random))
         made[1].extend(others.each_view())
         first, further = (
-            Subset(images.pixels[:0], np.arange(len(views)), images.device, views) for views in made
+            replace(images, pixels=images.pixels[:0], indices=np.arange(len(views)), views=views)
+            for views in made
         )
         return first, further
 

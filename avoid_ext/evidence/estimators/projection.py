@@ -18,7 +18,7 @@ def principal_axes(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     fourth root of its variance, so the main ones count for more but do not drown the rest."""
     centre = points.mean(0)
     variances, axes = _shrunk(scatter(points - centre), len(points), 1e-3)
-    return centre, (axes * variances**-0.25)[:, -count:].T.float().contiguous()
+    return centre, (axes * variances**-0.25)[:, -count:].T.float().contiguous().to(points.device)
 
 
 def whitened_left_out(
@@ -44,8 +44,8 @@ def whitened_left_out(
         own, used = counts[groups[index]], whitener
         if 0 < own < RESIDUAL_SAMPLE / 2:
             used = whitening(total - scatters[groups[index]], counts.total() - own)
-        lengths[index] = linear(rows, used).norm(dim=1).cpu()
-    return whitener, lengths
+        lengths[index] = linear(rows, used.to(rows.device)).norm(dim=1).cpu()
+    return whitener.to(sample[0][1].device), lengths
 
 
 def whitening(total: Tensor, count: int) -> Tensor:
@@ -55,9 +55,9 @@ def whitening(total: Tensor, count: int) -> Tensor:
 
 
 def scatter(rows: Tensor) -> Tensor:
-    """The sum of their outer products, in float64."""
+    """The sum of their outer products, in float64 on the CPU, since not every device has that."""
     columns = rows.T.contiguous()
-    return linear(columns, columns).double()
+    return linear(columns, columns).cpu().double()
 
 
 def _shrunk(total: Tensor, count: int, share: float) -> tuple[Tensor, Tensor]:

@@ -84,8 +84,10 @@ def nearest_rows(points: Tensor, bank: Tensor, halves: Tensor) -> Tensor:
 
 
 def singular_values(images: Tensor, dtype: torch.dtype = torch.float64) -> Tensor:
-    values: Tensor = torch.linalg.svdvals(images.to(dtype))
-    return values
+    """Other devices than CUDA may have no SVD, so theirs runs on the CPU."""
+    matrices = images if images.is_cuda or images.is_meta else images.cpu()
+    values: Tensor = torch.linalg.svdvals(matrices.to(dtype))
+    return values.to(images.device)
 
 
 def rank_errors(values: Tensor, pixels: int) -> Tensor:

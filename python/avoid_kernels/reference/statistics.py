@@ -47,11 +47,12 @@ def _bands(planes: Tensor) -> Tensor:
 
 def _cosines(side: int, block: int, like: Tensor) -> Tensor:
     """The orthonormal DCT-II of each block, as one [side, side] matrix."""
-    index = torch.arange(side, dtype=torch.float64, device=like.device)
+    index = torch.arange(side, dtype=like.dtype, device=like.device)
     frequency, point = index[:, None] % block, index % block
-    basis = torch.cos(math.pi / block * frequency * (point + 0.5))
+    steps = frequency * (point + 0.5) % (2 * block)  # exact, so that float32 is enough
+    basis = torch.cos(math.pi / block * steps)
     together = index[:, None] // block == index // block
-    return (basis * ((1 + frequency.sign()) / block).sqrt() * together).to(like.dtype)
+    return basis * ((1 + frequency.sign()) / block).sqrt() * together
 
 
 def _residuals(plane: Tensor) -> Tensor:
