@@ -89,11 +89,12 @@ def test_a_resumed_run_ends_with_the_same_weights(clothes, tmp_path):
 
     steps = itertools.count()
 
-    def interrupt(module, inputs):
-        if module.training and next(steps) == 47:
+    def interrupt(z, images):
+        if next(steps) == 47:
             raise KeyboardInterrupt
+        return VAE.reconstruction_loss(broken, z, images)
 
-    broken.stem.register_forward_pre_hook(interrupt)
+    broken.reconstruction_loss = interrupt
     with pytest.raises(KeyboardInterrupt):
         train_vae(broken, train, held_out, budget, checkpoint=Checkpoint(path, {"seed": "0"}))
     checkpoint = Checkpoint(path, {"seed": "0"})

@@ -13,6 +13,7 @@ import torch
 from avoid_ext import Detector
 from avoid_ext.data import Preprocessing, Shard, read_batches
 from avoid_ext.report.metrics import measure
+from avoid_ext.runtime import process_group
 
 ENVIRONMENT = {**os.environ, "OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
 
@@ -68,6 +69,26 @@ def test_ranks_split_each_epoch_and_agree_on_when_to_stop(tmp_path):
     assert first["steps"] == second["steps"] == {"clock": 10, "stall": 160}
     assert sorted(first["seen"] + second["seen"]) == list(range(301))
     assert first["weight"] == second["weight"] < 0
+
+
+def test_ranks_share_the_passes_and_fit_the_model_of_one():
+    done = torchrun(Path(__file__).with_name("sharing_ranks.py"))
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("processes", "asked", "wanted"),
+    [(2, None, (1, True)), (4, "cuda", (1, False)), (2, "cuda:0", (None, False))],
+)
+def test_processes_take_the_gpus_in_turn(monkeypatch, processes, asked, wanted):
+    monkeypatch.setenv("LOCAL_RANK", str(processes - 1))
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", str(processes))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", (taken := [None]).append)
+    monkeypatch.setattr(process_group, "choose_device", lambda name: torch.device(name or "cuda"))
+    _, own_gpus = process_group.local_device(asked)
+    assert (taken[-1], own_gpus) == wanted
 
 
 @pytest.mark.parametrize("shards", [2, 3, 7])
