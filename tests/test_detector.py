@@ -122,13 +122,13 @@ def test_the_same_seed_gives_the_same_file_and_touches_nothing(clothes, tmp_path
 @pytest.mark.parametrize("minutes", [1, 4])
 def test_minutes_bound_the_whole_fit(clothes, monkeypatch, minutes):
     """On a clock that advances only with the images that the VAE decodes."""
-    now, decode = [0.0], VAE.decode
+    now, decode = [0.0], VAE._decoding
 
-    def slow_decode(self, z):
+    def slow_decode(self, z, images):
         now[0] += len(z) * (0.009 if self.training else 0.003)
-        return decode(self, z)
+        return decode(self, z, images)
 
-    monkeypatch.setattr(VAE, "decode", slow_decode)
+    monkeypatch.setattr(VAE, "_decoding", slow_decode)
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     vae = VAE(1, 8, 8, Architecture(latent=4, widths=(4, 4, 4)))
     summary = Detector(device="cpu", vae=vae).fit(clothes[0], minutes=minutes).summary
@@ -164,7 +164,7 @@ def test_explain_points_at_a_spot_and_names_reasons(detector, clothes):
     [
         (lambda x: Detector().score_samples(x), "not fitted"),
         (lambda x: Detector(device="tpu"), "cpu, cuda or cuda:N"),
-        (lambda x: Detector(device="meta"), "not on meta"),
+        (lambda x: Detector(device="meta"), "cannot use meta"),
         (lambda x: Detector(device="cuda:99"), "cannot use cuda:99"),
         (lambda x: Detector(seed=-1), "seed must be"),
         (lambda x: Detector(size=300).fit(x), "from 8 to 256"),

@@ -49,7 +49,9 @@ class _Weights(nn.Module):
         parts = [reference.quantise(layer.weight.double()) for layer in layers]
         for layer, (levels, scales) in zip(layers, parts, strict=True):
             layer.weight = nn.Parameter(reference.rotate(levels * scales[:, None]).float())
-        biases = [x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers]
+        biases: list[Tensor] = [
+            x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in layers
+        ]
         self.register_buffer("levels", torch.cat([levels for levels, _ in parts]))
         self.register_buffer("scales", torch.cat([scales for _, scales in parts]).float() * gain)
         self.register_buffer("bias", torch.cat(biases) * gain)

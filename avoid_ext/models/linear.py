@@ -12,7 +12,9 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     plain = rows.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not (plain and avoid_kernels.has_cpu_kernel(rows)):
         return functional.linear(rows, weight, bias)
-    return avoid_kernels.linear(rows.flatten(0, -2), weight, bias).unflatten(0, rows.shape[:-1])
+    return avoid_kernels.linear(rows.flatten(0, -2), weight, bias).view(
+        *rows.shape[:-1], len(weight)
+    )
 
 
 class Linear(nn.Linear):

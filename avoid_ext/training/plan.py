@@ -33,7 +33,7 @@ BACKBONE_PROBE = {"cpu": 3, "cuda": 16}  # images
 
 # What an image of each part costs after training, in passes of the ELBO.
 REFERENCE_PASSES, HELD_OUT_PASSES, JOINT_PASSES = 2.6, 5.0, 1.5
-METHOD_PASSES = {"avoid": 1.5, "php": 1.5, "dec": 1.0, "elbo": 1.0, "iwae": 10.5}
+METHOD_PASSES = {"avoid": 2.0, "php": 1.8, "dec": 1.2, "elbo": 1.0, "iwae": 10.5}
 BACKBONE_PASSES = 1.15  # in its own forward passes, with the search for its patches
 
 

@@ -6,6 +6,7 @@ recorded, and `Rules` spells out torch's other functions in terms of that.
 """
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import torch
@@ -32,7 +33,7 @@ class Slots(Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.strip("_").removeprefix("linalg_"), kwargs or {}
         if name in MOVES:
-            return super().__torch_function__(func, types, args, kwargs)
+            return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
         if name in ELEMENTWISE:
             if (alpha := kwargs.get("alpha", 1)) != 1:
                 args = args[0], args[1] * alpha
@@ -67,7 +68,7 @@ class Rules:
     @staticmethod
     def topk(x: Value, k: int) -> Value:
         values = x.builder.largest(_plain(x), k).as_subclass(type(x))
-        return torch.return_types.topk((values, None))
+        return SimpleNamespace(values=values)
 
     @staticmethod
     def linear(x: Value, weight: Tensor, bias: Tensor | None = None) -> Value:

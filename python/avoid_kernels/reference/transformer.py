@@ -19,7 +19,8 @@ def rotate(rows: Tensor) -> Tensor:
     matrix = rows.new_ones(1, 1)
     while len(matrix) < ROTATED:
         matrix = torch.kron(rows.new_tensor([[1, 1], [1, -1]]), matrix)
-    return (rows.unflatten(1, (-1, ROTATED)) @ matrix).flatten(1) / ROTATED**0.5
+    blocks: Tensor = rows.unflatten(1, (-1, ROTATED)) @ matrix / ROTATED**0.5
+    return blocks.flatten(1)
 
 
 def quantise(
