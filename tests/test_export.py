@@ -1,7 +1,10 @@
 """A trace takes seconds, so four models cover the options between them."""
 
+import re
+import subprocess
 import sys
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -94,10 +97,11 @@ def camera_batches():
 
 @pytest.fixture(scope="module")
 def filters():
-    """Camera images without a backbone, within a region."""
+    """Camera images without a backbone, within a region, and with every pixel."""
     region = np.zeros((50, 70), bool)
     region[4:45, 5:62] = True
-    detector = Detector(device="cpu", backbone=None, region=region).fit(plates(0, 10))
+    detector = Detector(device="cpu", backbone=None, region=region, resolution="native")
+    detector.fit(plates(0, 10))
     return detector, "joint", {"alpha": 0.2}, camera_batches()
 
 
@@ -108,18 +112,29 @@ def inspector(backbone):
     return detector.update(plates(61, 1, "scratch")), "joint", {"alpha": 0.2}, camera_batches()
 
 
-@pytest.fixture(scope="module", params=["grey", "deep", "filters", "inspector"])
-def exported(request, tmp_path_factory):
-    detector, method, rule, batches = request.getfixturevalue(request.param)
-    export(detector, path := tmp_path_factory.mktemp("onnx") / "model.onnx", method, **rule)
-    return path, batches, [detector.detect(x, method=method, **rule) for x in batches]
+@pytest.fixture(scope="module")
+def exports():
+    return {}
 
 
+@pytest.fixture(params=["grey", "deep", "filters", "inspector"])
+def exported(request, exports, tmp_path_factory):
+    """The file, some batches, and what `detect` finds in them."""
+    if request.param not in exports:
+        detector, method, rule, batches = request.getfixturevalue(request.param)
+        export(detector, path := tmp_path_factory.mktemp("onnx") / "model.onnx", method, **rule)
+        found = [detector.detect(x, method=method, **rule) for x in batches]
+        exports[request.param] = path, batches, found
+    return exports[request.param]
+
+
+@cache
 def in_onnxruntime(path):
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return lambda images: session.run(None, {"images": images})
 
 
+@cache
 def in_openvino(path):
     core = pytest.importorskip("openvino").Core()
     network = core.compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
@@ -146,6 +161,14 @@ def test_it_answers_as_detect_does(exported, runtime):
         assert_agrees(run(images), found)
     assert 0 < detections[0].is_ood.mean() < 1
     assert any(mask.any() for mask in detections[0].masks)
+
+
+@pytest.mark.parametrize("runtime", [in_onnxruntime, in_openvino])
+@pytest.mark.parametrize("exported", ["filters"], indirect=True)
+def test_a_size_that_needs_other_tiles_is_flagged_without_a_score(exported, runtime):
+    scores, p_values, is_ood, _, _ = runtime(exported[0])(resized(plates(0, 1), (660, 880)))
+    assert np.isnan([scores, p_values]).all()
+    assert is_ood.all()
 
 
 def test_the_file_is_standard_and_describes_itself(exported):
@@ -250,3 +273,18 @@ def test_a_file_that_disagrees_is_not_written(exported, grey, tmp_path, monkeypa
     ):
         export(grey[0], path, "elbo")
     assert path.read_text() == "the last good one"
+
+
+@pytest.mark.parametrize("exported", ["grey"], indirect=True)
+def test_the_manuals_lines_need_only_onnxruntime(exported, tmp_path):
+    path, (images, *_), (found, *_) = exported
+    page = (Path(__file__).parents[1] / "docs/deploy.md").read_text("utf-8")
+    (code,) = [x for x in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "onnxruntime" in x]
+    (tmp_path / "model.onnx").write_bytes(path.read_bytes())
+    Image.fromarray(images[0, ..., 0]).save(tmp_path / "part.png")
+    barred = "import sys; sys.modules.update(torch=None, avoid_ext=None, onnx=None)\n"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", barred + code], cwd=tmp_path, text=True
+    )
+    assert len(code.splitlines()) <= 10
+    assert float(printed.split()[1]) == pytest.approx(found.scores[0], abs=0.01)

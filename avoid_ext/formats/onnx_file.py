@@ -1,6 +1,5 @@
 """Exports a detector as one ONNX file, which needs neither torch nor this package."""
 
-import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from importlib.util import find_spec
@@ -42,12 +41,10 @@ def export_model(
     from .onnx_trace import traced
 
     graph = DetectionGraph(model, method, rule, channel_order)
-    if (
-        tiles := math.prod(graph.tiling(graph.shape.size_for(graph.trial_sizes()[0])))
-    ) > MOST_TILES:
+    if graph.tiles > MOST_TILES:
         raise ValueError(
             f"resolution={model.resolution!r} cannot be exported: it cuts a typical image into "
-            f"{tiles} tiles, and the limit is {MOST_TILES}; fit with a lower resolution"
+            f"{graph.tiles} tiles, and the limit is {MOST_TILES}; fit with a lower resolution"
         )
     try:
         proto = traced(graph)

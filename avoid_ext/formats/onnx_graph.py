@@ -3,6 +3,8 @@
 The scorers are the model's own. Only what the reader and `Detections` do in NumPy is in torch here.
 """
 
+import math
+from collections.abc import Sequence
 from copy import deepcopy
 
 import numpy as np
@@ -24,15 +26,16 @@ from ..features.tiling import PatchExtractor
 from .onnx_ops import PortableOps, vector
 
 MEDIAN_SIDE = 256  # a median needs a sort, so a larger map's is that of so many rows and columns
-SCALES = ((1, 1), (1.9, 1.15), (0.6, 0.83), (1.02, 0.97), (0.98, 0.99))  # of the trial sizes
+SCALES = ((1, 1), (1.9, 1.15), (0.6, 0.83), (1.02, 0.97), (2, 2))  # of the trial sizes
 
 
 class DetectionGraph(nn.Module):
     """uint8 or uint16 [N, H, W, C] -> score, p_value, is_ood, map and mask.
 
     Tracing the arithmetic of `Preprocessing.size_for` into every later shape would take minutes.
-    So a model that keeps the aspect is given the size as the shape of `canvas`, and also returns
-    the size that it should have been given, and the tiling of `probe`. The export joins those ends.
+    So a model that keeps the aspect is given sizes as the shapes of two blank `carriers`: the one
+    at which to read, and the one that the reader would choose. It also returns the sizes that they
+    should have had, and the export joins those ends.
     """
 
     def __init__(self, model: Model, method: str, rule: Rule, channel_order: str) -> None:
@@ -44,38 +47,47 @@ class DetectionGraph(nn.Module):
         self.calibration = model.required_calibration()
         self.verdicts = decide(self.calibration, method, np.zeros(0, np.float32), rule)
         self.tilers = [x for x in self.joint.extractors if isinstance(x, PatchExtractor)]
+        self.size = self.shape.size_for((self.shape.height, self.shape.width))
+        self.tiles = math.prod(self._tiling(self.size))
 
-    def forward(
-        self, images: Tensor, canvas: Tensor | None = None, probe: Tensor | None = None
-    ) -> tuple[Tensor, ...]:
+    def forward(self, images: Tensor, *carriers: Tensor) -> tuple[Tensor, ...]:
         own, shape = (images.shape[1], images.shape[2]), self.shape
-        size = (shape.height, shape.width) if canvas is None else (canvas.shape[0], canvas.shape[1])
+        size, probed = [(x.shape[0], x.shape[1]) for x in carriers] or [self.size] * 2
         with references_only(), PortableOps():
-            pixels = self._read(images, size)
+            pixels = self._read(images, size if self.tiles == 1 else self.size)
             grey = luma(pixels) if shape.channels == 1 else pixels
             found = self.joint.explain(pixels if shape.keeps_colour else grey)
             scores = found.scores if self.method == "joint" else self.scorer(grey)
             is_ood = scores < _float32_at_least(self.verdicts.threshold)
             maps = self._maps(found.maps, own)
             masks = (maps >= self._levels(found, maps)[:, None, None]) & is_ood[:, None, None]
-            results = scores, self._p_values(self.method, scores), is_ood, maps, masks
-        if shape.areas is None or probe is None:
-            return results
-        tiling = self.tiling((probe.shape[0], probe.shape[1]))
-        return *results, _within(own, shape.areas), vector(tiling)
-
-    def tiling(self, size: Size) -> list[int]:
-        """The tiles down and across, for an image that has been read at that size."""
-        return [count for x in self.tilers for count in x.tiling(size)] or [1, 1]
+            p_values = self._p_values(self.method, scores)
+        if shape.areas is None:
+            return scores, p_values, is_ood, maps, masks
+        # An image that the trace does not suit is flagged, with no score. Failing would not do:
+        # OpenVINO can return the last call's results in place of an error.
+        misses = vector(self._fixed_for(probed)) - torch.tensor(self._fixed_for(self.size))
+        unsuited, wanted = misses.float().square().sum() > 0, _within(own, shape.areas)
+        scores, p_values = (torch.where(unsuited, math.nan, x) for x in (scores, p_values))
+        canvas = torch.where(unsuited, torch.tensor(self.size), wanted)
+        return scores, p_values, is_ood | unsuited, maps, masks, canvas, wanted
 
     def trial_sizes(self) -> list[Size]:
-        """The typical size, and then up to two others that have its tiling."""
-        shape = self.shape
-        sizes = [
-            (round(shape.height * down), round(shape.width * across)) for down, across in SCALES
-        ]
-        tilings = [self.tiling(shape.size_for(size)) for size in sizes]
-        return [size for size, x in zip(sizes, tilings, strict=True) if x == tilings[0]][:3]
+        """Three that the graph takes: the typical one, and others where there are any."""
+        height, width = self.shape.height, self.shape.width
+        sizes = [(round(height * down), round(width * across)) for down, across in SCALES]
+        fixed = self._fixed_for(self.size)
+        return (3 * [x for x in sizes if self._fixed_for(self.shape.size_for(x)) == fixed])[:3]
+
+    def _fixed_for(self, size: Size) -> Sequence[int]:
+        """What the trace fixes of an image that has been read at that size.
+
+        Tiles with open sides would take minutes to trace, so with tiles that is the size itself.
+        """
+        return self._tiling(size) if self.tiles == 1 else size
+
+    def _tiling(self, size: Size) -> list[int]:
+        return [count for x in self.tilers for count in x.tiling(size)] or [1, 1]
 
     def _read(self, images: Tensor, size: Size) -> Tensor:
         """As `data.pixels.shrink`, but grey is repeated, which its luma undoes exactly."""

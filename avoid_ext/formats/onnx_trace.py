@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from onnx_ir.passes.common import CommonSubexpressionEliminationPass
 from onnxscript import ir, optimizer
 from onnxscript import opset18 as op
 
@@ -23,7 +24,6 @@ OUTPUTS = {
     "mask": ["N", "H", "W"],
 }
 FOLDED_VALUES = 1 << 20  # constants up to this size are computed now, and not at each start
-TILING_ERROR = "this_image_size_needs_other_tiles_than_the_training_images"
 
 
 def traced(graph: DetectionGraph) -> onnx.ModelProto:
@@ -31,13 +31,16 @@ def traced(graph: DetectionGraph) -> onnx.ModelProto:
     inputs = [torch.zeros(2, 301, 403, 3, dtype=torch.uint16 if shape.window else torch.uint8)]
     if shape.areas:
         # Not the typical size, for which a backbone may have a shortcut.
-        size = shape.size_for(graph.trial_sizes()[:2][-1])
-        inputs += [torch.zeros(size, dtype=torch.uint8) for _ in ("canvas", "probe")]
+        size = shape.size_for(graph.trial_sizes()[1])
+        inputs += [torch.zeros(size, dtype=torch.uint8) for _ in range(2)]
+    sides = torch.export.ShapesCollection()
+    for tensor in inputs:
+        sides[tensor] = [free] * tensor.dim()
     with _quiet(), torch.no_grad():
         program = torch.export.export(
             graph,
             tuple(inputs),
-            dynamic_shapes=[[free] * x.dim() for x in inputs],
+            dynamic_shapes=sides,
             strict=False,
         )
         converted = torch.onnx.export(
@@ -50,31 +53,19 @@ def traced(graph: DetectionGraph) -> onnx.ModelProto:
         )
         assert converted is not None
         model = converted.model
+        CommonSubexpressionEliminationPass()(model)  # or each tile would get its own weights
         optimizer.optimize(model, input_size_limit=FOLDED_VALUES, output_size_limit=FOLDED_VALUES)
-    if shape.areas:
-        _join_ends(model.graph, graph.tiling(size))
+    _join_ends(model.graph)
     return _tidied(model)
 
 
-def _join_ends(graph: ir.Graph, tiling: list[int]) -> None:
-    """Makes the canvas from the size that the graph finds, unless that has another tiling."""
-    probe, canvas = graph.inputs.pop(), graph.inputs.pop()
-    found, size = graph.outputs.pop(), graph.outputs.pop()
-
-    def node(kind: str, *inputs: ir.Value, name: str | None = None, **options: Any) -> ir.Value:
-        graph.append(made := ir.node(kind, inputs, options, name=name))
-        made.outputs[0].name = f"joined_{len(graph)}"
-        return made.outputs[0]
-
-    def constant(values: Any, dtype: Any = np.int64) -> ir.Value:
-        return node("Constant", value=ir.tensor(np.array(values, dtype)))
-
-    probe.replace_all_uses_with(node("Expand", constant(0, np.uint8), size))
-    # ONNX has no assertion, but every runtime refuses an impossible reshape, and names its node.
-    misses = node("ReduceSum", node("Abs", node("Sub", found, constant(tiling))))
-    size = node("Reshape", size, node("Add", constant([2]), misses), name=TILING_ERROR)
-    size = node("Gather", size, constant([0, 1]))  # so that the canvas has a known rank
-    canvas.replace_all_uses_with(node("Expand", constant(0, np.uint8), size))
+def _join_ends(graph: ir.Graph) -> None:
+    """Makes each input but the first inside the graph, of the size that its last outputs give."""
+    while len(graph.inputs) > 1:
+        zero = ir.node("Constant", [], {"value": ir.tensor(np.array(0, np.uint8))})
+        blank = ir.node("Expand", [zero.outputs[0], graph.outputs.pop()])
+        graph.extend([zero, blank])
+        graph.inputs.pop().replace_all_uses_with(blank.outputs[0])
     graph.sort()
 
 
