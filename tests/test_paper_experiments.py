@@ -1,4 +1,4 @@
-"""The mathematics behind docs/paper.md, each piece against a case whose answer is known."""
+"""The mathematics behind benchmarks/paper, each piece against a case whose answer is known."""
 
 import math
 from types import SimpleNamespace

@@ -1,4 +1,4 @@
-"""Regenerates the tables of docs/backbone.md. Run it again to continue after an interruption."""
+"""Regenerates the tables of its README. Run it again to continue after an interruption."""
 
 from functools import partial
 

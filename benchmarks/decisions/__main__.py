@@ -1,4 +1,4 @@
-"""Regenerates the tables of docs/decisions.md.
+"""Regenerates the tables of its README.
 
 It shares its models with `benchmarks.quality` and `benchmarks.inspection`, so give all three the
 same output folder.

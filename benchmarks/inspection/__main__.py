@@ -1,4 +1,4 @@
-"""Regenerates the tables of docs/inspection.md. Run it again to continue after an interruption."""
+"""Regenerates the tables of its README. Run it again to continue after an interruption."""
 
 from ..feature_store import stored_features
 from ..options import parser

@@ -1,4 +1,4 @@
-"""Regenerates the tables of docs/paper.md and docs/rivals.md, on the CPU.
+"""Regenerates the tables of its README, on the CPU.
 
 It shares its models with `benchmarks.quality`, so give both the same output folder. Run it again to
 continue after an interruption.

@@ -1,4 +1,4 @@
-"""The Markdown tables of docs/quality.md, from raw scores."""
+"""The Markdown tables of benchmarks/quality/README.md, from raw scores."""
 
 from collections.abc import Collection
 from itertools import product
