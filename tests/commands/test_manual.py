@@ -10,7 +10,7 @@ import torch
 from avoid_ext.training import extractors, plan
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [path for name in ("*", "docs/*", "benchmarks/*/*") for path in ROOT.glob(f"{name}.md")]
 
 
 @pytest.fixture(autouse=True)
@@ -59,16 +59,37 @@ def test_the_detector_page(tmp_path, monkeypatch):
     assert (names["detector"].p_values(names["new"]) == names["p_values"]).all()
 
 
-def test_the_decisions_page():
-    names = run_examples("docs/decisions.md")
-    for flagged in (names["by_alpha"], names["by_fdr"]):
+def test_the_monitoring_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/monitoring.md")
+    for flagged in (names["rejected"], names["for_review"]):
         assert flagged[:80].sum() <= 5
         assert flagged[80:].sum() >= 18
     assert names["drift"].drifted
+
+
+def test_the_decisions_page():
+    names = run_examples("docs/decisions.md")
     assert not names["detector"].is_ood(names["false_alarms"], alpha=0.05).any()
     assert names["detector"].summary.tuning.defects_flagged == 20
-    assert names["result"].is_outlier[300:315].all()
-    assert names["result"].duplicates == [["0", "315"]]
+
+
+def test_the_audit_page(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = run_examples("docs/audit.md", command)["result"]
+    assert result.is_outlier[300:315].all()
+    assert result.duplicates == [["scraped/000.png", "scraped/315.png"]]
+
+
+def test_the_deploy_page(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_examples("docs/deploy.md", command)
+    assert 0 < names["p_value"][0] <= 1
+    assert names["mask"].shape == names["images"].shape[:3]
+
+
+def test_the_kernels_page():
+    assert run_examples("docs/kernels.md")["network"].weight.grad.abs().sum() > 0
 
 
 def test_the_inspection_page(command, tmp_path, monkeypatch):
@@ -89,7 +110,6 @@ def drop_in(tmp_path_factory):
 
 def test_the_drop_in_page(drop_in):
     assert drop_in["roc_auc_score"](drop_in["is_outlier"], drop_in["anomaly_scores"]) > 0.95
-    assert drop_in["network"].weight.grad.abs().sum() > 0
     assert drop_in["scores"].shape == (8,)
 
 
@@ -99,11 +119,12 @@ def test_pytorch_ood_agrees_with_scikit_learn(drop_in):
 
 
 def test_no_other_page_has_examples():
-    tested = {"README", "getting-started", "detector", "decisions", "inspection", "drop-in"}
-    assert {page.stem for page in PAGES if examples(page)} == tested
+    guides = ["getting-started", "inspection", "monitoring", "audit", "deploy", "kernels"]
+    tested = ["README", *guides, "drop-in", "detector", "decisions"]
+    assert sorted(page.stem for page in PAGES if examples(page)) == sorted(tested)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
