@@ -202,12 +202,11 @@ def test_the_file_is_standard_and_describes_itself(exported):
     [((32, 32), (32, 32)), ((64, 96), (32, 32)), ((9, 13), (28, 28)), ((1080, 700), (37, 448))],
 )
 def test_the_resampler_is_the_readers(old, new, channels):
-    images = torch.randint(256, (2, *old, channels), dtype=torch.uint8).permute(0, 3, 1, 2)
+    images = torch.randint(256, (4, *old, channels), dtype=torch.uint8).permute(0, 3, 1, 2)
     expected = functional.interpolate(images, new, mode="bilinear", antialias=True)
     with PortableOps():
         found = functional.interpolate(images, new, mode="bilinear", antialias=True)
-    assert (found != expected).float().mean() < 1e-3
-    assert (found.int() - expected.int()).abs().max() <= 1
+    assert torch.equal(found, expected)
 
 
 @pytest.mark.parametrize(

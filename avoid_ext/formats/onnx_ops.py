@@ -71,14 +71,28 @@ def _resampled(lines: Tensor, new: int, mode: str) -> Tensor:
         weights = (2 * longer - offsets.abs()).relu()
     inside = taps.relu().minimum(before - 1)
     weights = weights * (inside == taps)
-    weights = weights / weights.sum(1, keepdim=True)
-    if lines.dtype == torch.uint8:
-        units = torch.tensor([2.0**bits for bits in range(1, MOST_PRECISION + 1)])
-        unit = (units * (weights.max() * units + 0.5 < 2**WEIGHT_BITS)).max()
-        weights = (weights * unit + 0.5).floor() / unit
+    totals, shape = weights.sum(1, keepdim=True), (new, *lines.shape[1:])
     gathered = functional.embedding(inside.long(), lines.flatten(1)).float()
-    sums = torch.bmm(weights[:, None], gathered).view(new, *lines.shape[1:])
-    return (sums + 0.5).floor().clamp(max=255).byte() if lines.dtype == torch.uint8 else sums
+    if lines.dtype != torch.uint8:
+        return torch.bmm((weights / totals)[:, None], gathered).view(shape)
+    # One pixel off by one can move a thumbnail's score by 7% of the normal spread. So each weight
+    # is applied in two parts, whose sums float32 holds exactly.
+    units = torch.tensor([2.0**bits for bits in range(1, MOST_PRECISION + 1)])
+    unit = (units * ((weights / totals).max() * units + 0.5 < 2**WEIGHT_BITS)).max()
+    fixed = _rounded_quotient(weights * unit, totals)
+    high = (fixed / 256).floor()
+    sums = torch.bmm(torch.stack([high, fixed - 256 * high], dim=1), gathered)
+    levels = (sums[:, 0] + (sums[:, 1] / 256).floor() + unit / 512) * (256 / unit)
+    return levels.floor().clamp(max=255).byte().view(shape)
+
+
+def _rounded_quotient(dividend: Tensor, divisor: Tensor) -> Tensor:
+    """Exact for quotients below 2^15: the remainder, found a byte at a time, corrects it."""
+    quotient, rest, left = (dividend / divisor).round(), dividend, divisor
+    for place in (65536, 256, 1):
+        part = (left / place).floor() * place
+        rest, left = rest - quotient * part, left - part
+    return quotient + (2 * rest >= divisor).float() - (2 * rest < -divisor).float()
 
 
 def _cubic(x: Tensor) -> Tensor:
