@@ -41,7 +41,8 @@ class DetectionGraph(nn.Module):
     def __init__(self, model: Model, method: str, rule: Rule, channel_order: str) -> None:
         super().__init__()
         # Tracing swaps a module's tensors, and other threads may be scoring with these.
-        self.joint, self.scorer = (x.cpu() for x in deepcopy((model.joint, model.scorer(method))))
+        joint, scorer = deepcopy((model.joint, model.scorer(method)))
+        self.joint, self.scorer = joint.cpu(), scorer.cpu()
         self.shape, self.method = model.preprocessing, method
         self.colours = [2, 1, 0] if channel_order == "bgr" else [0, 1, 2]
         self.calibration = model.required_calibration()

@@ -46,7 +46,8 @@ def interpolate(
     ):
         # Torch's own would be unrolled to find its shape, which takes seconds for open sides.
         shape = [*images.shape[:2], *sides]
-        inputs, kind = (images, None, None, vector(shape)), {"mode": RESIZE_MODES[mode]}
+        inputs = images, None, None, vector(shape)
+        kind: dict[str, Any] = {"mode": RESIZE_MODES[mode]}
         return torch.onnx.ops.symbolic("Resize", inputs, kind, dtype=images.dtype, shape=shape)
     resized: Tensor = functional.interpolate(images, size, mode=mode, **options)
     return resized
@@ -82,7 +83,7 @@ def _resampled(lines: Tensor, new: int, mode: str) -> Tensor:
     fixed = _rounded_quotient(weights * unit, totals)
     high = (fixed / 256).floor()
     sums = torch.bmm(torch.stack([high, fixed - 256 * high], dim=1), gathered)
-    levels = (sums[:, 0] + (sums[:, 1] / 256).floor() + unit / 512) * (256 / unit)
+    levels: Tensor = (sums[:, 0] + (sums[:, 1] / 256).floor() + unit / 512) * (256 / unit)
     return levels.floor().clamp(max=255).byte().view(shape)
 
 
@@ -143,7 +144,7 @@ def fmin(first: Tensor, second: Tensor) -> Tensor:
 
 def shift_right(values: Tensor, bits: int) -> Tensor:
     """For values from 0 to 2^24. ONNX shifts only unsigned types."""
-    return (values.float() / 2**bits).floor().to(values.dtype)
+    return (values.float() / (1 << bits)).floor().to(values.dtype)
 
 
 def vector(counts: Sequence[int]) -> Tensor:

@@ -74,7 +74,8 @@ def _tidied(model: ir.Model) -> onnx.ModelProto:
     graph = model.graph
     values = [*graph.inputs, *graph.initializers.values()]
     values += [value for node in graph for value in node.outputs]
-    for part in (model, graph, *graph, *values):
+    parts: list[Any] = [model, graph, *graph, *values]
+    for part in parts:
         part.metadata_props.clear()
         part.doc_string = None
     for index, value in enumerate(values):
