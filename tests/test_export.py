@@ -238,7 +238,7 @@ def test_the_size_is_the_readers():
 
 def test_what_cannot_be_exported_is_refused_by_name(detector, filters, tmp_path, monkeypatch):
     path = tmp_path / "model.onnx"
-    for method in ("avoid", "dec", "php"):
+    for method in ("avoid", "dec", "php", "iwae"):
         with pytest.raises(ValueError, match=f"method {method} cannot be exported"):
             export(detector, path, method)
     with pytest.raises(ValueError, match="fdr cannot be exported"):

@@ -21,7 +21,8 @@ from ..runtime.threads import thread_count
 from .onnx_graph import DetectionGraph
 
 LIBRARIES = ("onnx", "onnxscript", "onnxruntime")
-METHODS = ("joint", "elbo", "iwae")
+METHODS = ("joint", "elbo")
+OBSTACLES = {"php": "the LSTM prior", "iwae": "a pass of the decoder for each sample"}
 MOST_TILES = 16  # each is traced on its own
 MOST_BYTES = 2**31 - 1  # of a protocol buffer
 SPREAD_SHARE = 0.01  # of the normal scores' standard deviation, by which a score may be off
@@ -65,7 +66,7 @@ def _refuse_unsuited(model: Model, method: str, rule: Rule) -> None:
     model.scorer(method)
     shape, backbone = model.preprocessing, model.networks.backbone
     if method not in METHODS:
-        needs = "an LSTM prior" if method == "php" else "an SVD or an image encoder"
+        needs = OBSTACLES.get(method, "an SVD or an image encoder")
         raise ValueError(
             f"the method {method} cannot be exported to ONNX, since it needs {needs}; "
             f"these can: {', '.join(METHODS)}"
