@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,9 @@ ROOT = Path(__file__).parent.parent
 
 
 def pytest_sessionstart():
+    if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core, and so have its subprocesses
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
     if library.source_hash != source_hash(ROOT / "csrc"):
         pytest.exit("the installed kernels were built from other sources; run `pip install .`", 1)
 

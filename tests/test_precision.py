@@ -5,7 +5,7 @@ from torch.testing import assert_close
 
 from avoid_ext import Detector
 from avoid_ext.faults import apply_fault
-from avoid_ext.models import VAE, for_scoring
+from avoid_ext.models import VAE, Architecture, for_scoring
 from avoid_ext.models.linear import linear
 from avoid_ext.report.metrics import measure
 from avoid_ext.runtime import devices
@@ -35,11 +35,15 @@ def test_bfloat16_decides_as_float32_does(detector, model_file, clothes, method)
 
 @torch.no_grad()
 def test_the_head_keeps_more_than_bfloat16s_digits():
-    vae = VAE(1, 8, 8)
-    vae.head.weight.zero_()[:, :2, 0, 0] = torch.tensor([1 + 2**-10, -1])
-    vae.head.bias.zero_()
-    head = for_scoring(vae, "bfloat16").vae.head
-    assert (head(torch.ones(1, 16, 8, 8, dtype=torch.bfloat16)) == 2**-10).all()
+    """Rounded, these weights would cancel, and move every pixel's mean by a third of its scale."""
+    vae, z = VAE(1, 8, 8, Architecture(components=1)), torch.zeros(1, 200)
+    vae.last.weight.zero_(), vae.last.bias.fill_(1)
+    vae.head.weight.zero_()[1, :2, 0, 0] = torch.tensor([1 + 2**-10, -1])
+    vae.head.bias.copy_(torch.tensor([0, 0, -6]))
+    images = torch.full((1, 1, 8, 8), 129, dtype=torch.uint8)
+    reduced = for_scoring(vae, "bfloat16")
+    assert (reduced.decode(z)[:, 1] == 2**-10).all()
+    assert reduced.log_prob(z, images) == vae.log_prob(z, images)
 
 
 @pytest.mark.usefixtures("anywhere")
@@ -78,7 +82,7 @@ def test_bfloat16_is_not_emulated(monkeypatch):
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
     with pytest.warns(UserWarning, match="no bfloat16 arithmetic"):
         assert Detector(precision="bfloat16").precision == "float32"
-    with pytest.raises(ValueError, match="float32 or bfloat16, got 'half'"):
+    with pytest.raises(ValueError, match="bfloat16, int8; got 'half'"):
         Detector(precision="half")
 
 

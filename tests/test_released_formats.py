@@ -7,12 +7,12 @@ import torch
 from avoid_ext import Detector
 from avoid_ext.models.component import TYPES
 from avoid_ext.scorers import compression
-from formats.freeze import FOLDER, OwnVAE, answers
+from formats.freeze import FOLDER, OwnVAE, answers_anywhere
 
 pytestmark = pytest.mark.parametrize(
-    "name", ["plain", "backed-by-transformer", "backed-by-convolutions"]
+    ("version", "name"),
+    [(path.parent.name, path.stem) for path in sorted(FOLDER.glob("[0-9]*/*.safetensors"))],
 )
-versions = pytest.mark.parametrize("version", sorted(path.name for path in FOLDER.glob("[0-9]*")))
 
 
 def load(version, name):
@@ -25,39 +25,38 @@ def load(version, name):
     )
 
 
-@versions
 def test_the_answers_are_those_of_its_release(version, name, monkeypatch):
     """File lengths depend on Pillow's build, so the kept ones stand in for them."""
     stem, detector = load(version, name)
     with np.load(stem.with_suffix(".npz")) as kept:
         monkeypatch.setattr(compression, "file_bits", lambda *_: torch.from_numpy(kept["bits"]))
-        found = answers(detector, kept["images"])
+        found = answers_anywhere(detector, kept["images"])
         for key in sorted(set(kept) - {"images", "seen", "bits"}):
             np.testing.assert_allclose(found[key], kept[key], rtol=1e-4, atol=5e-3, err_msg=key)
 
 
-@versions
 def test_it_still_knows_its_training_images(version, name):
     stem, detector = load(version, name)
     with np.load(stem.with_suffix(".npz")) as kept, pytest.raises(ValueError, match="fitt"):
-        detector.calibrate(kept["seen"].repeat(2, 0))
+        detector.calibrate(kept["seen"].repeat(4, 0))
 
 
-@versions
 def test_saving_it_again_loses_nothing(version, name, tmp_path):
     stem, detector = load(version, name)
     detector.save(tmp_path / "again")
     again = Detector.load(tmp_path / "again", device="cpu", vae=detector.vae)
     with np.load(stem.with_suffix(".npz")) as kept:
-        np.testing.assert_equal(answers(again, kept["images"]), answers(detector, kept["images"]))
+        np.testing.assert_equal(
+            answers_anywhere(again, kept["images"]), answers_anywhere(detector, kept["images"])
+        )
     assert again.summary == detector.summary
 
 
-def test_no_default_of_the_code_decides_a_score(name, monkeypatch):
+def test_no_default_of_the_code_decides_a_score(version, name, monkeypatch):
     def scores():
-        stem, detector = load(1, name)
+        stem, detector = load(version, name)
         with np.load(stem.with_suffix(".npz")) as kept:
-            return answers(detector, kept["images"])
+            return answers_anywhere(detector, kept["images"])
 
     want = scores()
     for component in TYPES.values():

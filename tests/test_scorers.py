@@ -63,7 +63,8 @@ def test_compiles_whole_and_exports_for_any_batch(detector, images, method):
     scorer = detector.scorer(method)
     want = scorer(images)
     torch.compiler.reset()
-    assert_close(torch.compile(scorer, fullgraph=True, backend="aot_eager")(images), want)
+    compiled = torch.compile(scorer, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(images), want, rtol=1e-5, atol=1e-3)  # it sums in another order
     batch = {0: torch.export.Dim.DYNAMIC}
     exported = torch.export.export(scorer, (images[:3],), dynamic_shapes=(batch,))
     assert_close(exported.module()(images), want, rtol=1e-5, atol=1e-3)

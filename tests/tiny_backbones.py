@@ -18,6 +18,11 @@ NETWORKS = {
             initializer_range=0.06,
         )
     ),
+    "narrowest for int8": lambda: transformers.Dinov2Model(
+        transformers.Dinov2Config(
+            **SMALL | {"hidden_size": 128, "num_hidden_layers": 1}, patch_size=8, mlp_ratio=1
+        )
+    ),
     "classifier": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**VIT)),
     "masked": lambda: transformers.ViTMAEModel(transformers.ViTMAEConfig(**VIT)),
     "clip": lambda: transformers.CLIPModel(

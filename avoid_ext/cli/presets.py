@@ -17,26 +17,40 @@ PAPER: dict[str, dict[str, Any]] = {
     "colour": {"likelihood": "logistic", "prior_target": "means"},
 }
 
+GREY_RANK = (
+    6 / 7
+)  # of the short side, for DEC's n_id: 24 of 28, chosen on Fashion-MNIST against MNIST
+
+
+def preset_for(shape: tuple[int, int, int], seed: int) -> dict[str, Any]:
+    """Options of `Detector`, for images of that shape."""
+    from ..models import VAE
+
+    kind, architecture = _setting(shape[0])
+    rank = {"n_id": int(GREY_RANK * min(shape[1:]))} if kind == "grey" else {}
+    return PAPER[kind] | rank | {"vae": VAE(*shape, architecture, seed=seed), "backbone": None}
+
 
 def paper_options(flags: argparse.Namespace, images: "Images") -> dict[str, Any]:
     """Options of `Detector`. The images are read, since the VAE is built for their shape."""
     from ..data import Input, read_training
-    from ..models import VAE
 
     if (flags.backbone or "none").lower() != "none":
         raise ValueError("--backbone contradicts --preset paper, which uses none")
     if flags.methods and not set(flags.methods) & set(PAPER_METHODS):
         raise ValueError("--methods joint contradicts --preset paper, which fits the paper's")
     shape = read_training(Input(images, frame_step=flags.frame_step), flags.size).preprocessing
-    kind, architecture = _setting(shape.channels)
+    kind, _ = _setting(shape.channels)
     for name, value in PAPER[kind].items():
         if (given := getattr(flags, name, None)) not in (None, value):
             raise ValueError(
                 f"--{name.replace('_', '-')} {given} contradicts --preset paper, which uses "
                 f"{value} for {kind} images"
             )
-    vae = VAE(shape.channels, shape.height, shape.width, architecture, seed=flags.seed)
-    return PAPER[kind] | {"vae": vae, "backbone": None}
+    options = preset_for((shape.channels, shape.height, shape.width), flags.seed)
+    if flags.n_id is not None or flags.compressor not in (None, "svd"):
+        options.pop("n_id", None)
+    return options
 
 
 def check_paper_model(detector: "Detector", name: str) -> None:

@@ -55,7 +55,7 @@ class Joint(Component, Scorer, type_name="joint"):
 
     def _apply(self, *arguments: Any, **options: Any) -> Any:
         self._programs.clear()
-        return super()._apply(*arguments, **options)
+        return super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
         self._programs.clear()

@@ -57,10 +57,8 @@ class LSTMPrior(nn.Module):
         return mean, logvar
 
     def kl(self, z: Tensor, mean: Tensor, logvar: Tensor) -> Tensor:
-        """KL(q(z | x) || this prior) in nats [B], unrolled along the sample `z` or along the
-        mean."""
-        along = mean if self.target == "means" else z
-        return lstm_prior_kl(along, mean, logvar, list(self.parameters()))
+        """KL(q(z | x) || this prior) along the sample `z`, in nats [B], through the fused op."""
+        return lstm_prior_kl(z, mean, logvar, list(self.parameters()))
 
     def fitting_terms(
         self, z: Tensor, mean: Tensor, logvar: Tensor

@@ -13,6 +13,7 @@ from . import (
     gap,
     noise,
     priors,
+    reading,
     scores,
     shallow_diffusion,
     side_by_side,
@@ -23,6 +24,7 @@ from .pair import Pair
 EXPERIMENTS = {
     "toy": toy.table,
     "scores": scores.table,
+    "preset": reading.table,
     "gap": gap.table,
     "priors": priors.table,
     "n_id": calibration.rank_table,

@@ -35,15 +35,21 @@ def cells(seeds: list[Results], outliers: str, quoted: tuple) -> list[str]:
     ]
 
 
-def measure(pair: Pair, seed: int) -> Results:
-    detector, sets = pair.detector(seed), dict(pair.sets)
+def outlier_sets(pair: Pair, detector: Detector) -> dict[str, Tensor]:
+    """Beside the normal images."""
+    sets = dict(pair.sets)
     for name in SCORES[pair.name]:
         if name in FAULTS:
             sets[name] = apply_fault(name, sets["normal"][:FAULT_IMAGES])
         elif name in GREYED:
             images = read_images(pair.data / GREYED[name], detector.preprocessing)
             sets[name] = images[:FAULT_IMAGES]
-    return by_method(detector, sets)
+    return sets
+
+
+def measure(pair: Pair, seed: int) -> Results:
+    detector = pair.detector(seed)
+    return by_method(detector, outlier_sets(pair, detector))
 
 
 def table(pairs: list[Pair]) -> str:

@@ -58,7 +58,9 @@ def decoder_log_prob(
     if not has_kernel(features) or _needs_gradient(features, weights):
         params = reference.decoder_layers(features, weights, size, reduced=reduced)
         return mixture_log_prob(params, images, per_pixel=per_pixel)
-    if not has_cpu_kernel(features):  # CUDA's kernel takes the last 1 x 1 layers, and cuDNN the rest
+    if not has_cpu_kernel(
+        features
+    ):  # CUDA's kernel takes the last 1 x 1 layers, and cuDNN the rest
         end = max((at + 2 for at, x in enumerate(weights) if x.shape[2:].numel() > 1), default=0)
         end = max(end, len(weights) - 4)
         early = reference.decoder_layers(features, weights[:end], size, reduced=reduced, head=False)

@@ -6,7 +6,6 @@ import zlib
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 
 from avoid_ext.data import Preprocessing, read_batches, read_images, read_training
@@ -208,7 +207,7 @@ def test_pool_keeps_order_bounds_look_ahead_and_stops(tmp_path, monkeypatch):
         return decode_file(*arguments)
 
     monkeypatch.setattr(stills, "decode", recording)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr("avoid_ext.data.loading.thread_count", lambda: 3)
     monkeypatch.setattr("avoid_ext.data.loading.SMALL_FILE", 0)
     batches = read_batches(tmp_path, NATIVE, batch_size=10)
     next(batches)

@@ -4,6 +4,7 @@ Run it once for each format, from `tests`: `python -m formats.freeze`. Never rew
 The models and their images are chosen to bring out every constant that decides a score.
 """
 
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,8 @@ from avoid_ext import Detector, example
 from avoid_ext.data import read_images
 from avoid_ext.formats.tensor_file import FORMAT_VERSION
 from avoid_ext.models import VAE, Architecture
-from avoid_ext.runtime.options import METHODS
 from avoid_ext.scorers.compression import file_bits
+from avoid_kernels import references_only
 
 FOLDER = Path(__file__).parent
 TINY = {"latent": 4, "widths": (4, 4), "components": 2}
@@ -32,18 +33,27 @@ class OwnVAE(VAE):
 
 def answers(detector, images):
     explanation = detector.explain(images)
+    methods = detector.fitted_methods
     return {
-        **{method: detector.score_samples(images, method) for method in METHODS},
-        **{f"p-values of {method}": detector.p_values(images, method) for method in METHODS},
+        **{method: detector.score_samples(images, method) for method in methods},
+        **{f"p-values of {method}": detector.p_values(images, method) for method in methods},
+        "flags": detector.is_ood(images),
         **explanation.surprises,
         "maps": explanation.maps,
     }
 
 
-def freeze(stem, train, new, epochs, **options):
-    detector, path = Detector(device="cpu", **options), stem.with_suffix(".safetensors")
-    detector.fit(train, epochs=epochs).save(path)
-    kept = {"images": new, "seen": train[:SEEN], **answers(detector, new)}
+def answers_anywhere(detector, images):
+    """The rounding of int8 activations differs between processors, so it is left out."""
+    with references_only() if detector.precision == "int8" else nullcontext():
+        return answers(detector, images)
+
+
+def freeze(stem, train, new, epochs, *, then=lambda _: None, **options):
+    detector = Detector(device="cpu", **options).fit(train, epochs=epochs)
+    then(detector)
+    detector.save(stem.with_suffix(".safetensors"))
+    kept = {"images": new, "seen": train[:SEEN], **answers_anywhere(detector, new)}
     if detector.compressor != "svd":
         pixels = read_images(new, detector.preprocessing)
         kept["bits"] = file_bits(pixels, detector.compressor)
@@ -87,6 +97,24 @@ def main():
         compressor="png",
         deduplicate=False,
     )
+
+    freeze(
+        folder / "bernoulli-with-feedback",
+        train[:200].numpy(),
+        new.numpy(),
+        epochs=100,
+        then=lambda detector: detector.update(new[4:5]).tune(new[6:]),
+        vae=VAE(1, 12, 12, Architecture(**TINY, likelihood="bernoulli")),
+        prior_target="means",
+    )
+
+    plates = np.stack([example.plate(index)[0][::3, ::3] for index in range(12)])
+    plates[-1, 30:40, 50:60], plates[-2] = 0, plates[-2] // 2
+    region = np.arange(100).reshape(10, 10) > 12
+    freeze(folder / "camera", plates[:6], plates[6:], 1, backbone=None, region=region)
+    stem = folder / "camera-in-int8"
+    options = {"backbone": save_network(stem, "narrowest for int8"), "precision": "int8"}
+    freeze(stem, plates[:6], plates[6:], 1, resolution=64, **options)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,9 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 @pytest.mark.parametrize("reduced", [False, True])
-@pytest.mark.parametrize("sizes", [(1, 1, 1), (1, 77, 90), (7, 129, 48), (301, 515, 200), (0, 3, 4), (3, 0, 4)])
+@pytest.mark.parametrize(
+    "sizes", [(1, 1, 1), (1, 77, 90), (7, 129, 48), (301, 515, 200), (0, 3, 4), (3, 0, 4)]
+)
 def test_equals_float64(cpu, sizes, reduced, layout):
     count, depth, columns = sizes
     rows, weight, bias = (
