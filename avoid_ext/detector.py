@@ -30,6 +30,7 @@ from .runtime.devices import Device, choose_device, choose_precision
 from .runtime.files import StrPath
 from .runtime.options import AUTO, DEFAULT_METHOD
 from .runtime.process_group import SINGLE_PROCESS, ProcessGroup
+from .runtime.threads import own_threads
 from .scorers import Scorer
 from .scorers.base import scoring
 
@@ -283,7 +284,8 @@ class Detector(OutlierEstimator):
 
     def scorer(self, method: str = DEFAULT_METHOD) -> Scorer:
         """A copy of one method's `nn.Module`: uint8 [B, C, H, W] of the model's shape -> [B]."""
-        return deepcopy(self._fitted().scorer(method))
+        with own_threads():
+            return deepcopy(self._fitted().scorer(method))
 
     @property
     def fitted_methods(self) -> tuple[str, ...]:
@@ -310,7 +312,8 @@ class Detector(OutlierEstimator):
         `with_backbone` puts the backbone's weights into it, so that loading needs no other file
         and no network. By default they go in only if they were loaded from such a file.
         """
-        save_model(self._fitted(), path, with_backbone)
+        with own_threads():
+            save_model(self._fitted(), path, with_backbone)
 
     def export(
         self,
@@ -351,8 +354,8 @@ class Detector(OutlierEstimator):
         detector = cls(device=device, vae=vae, backbone=backbone, frame_step=frame_step)
         with detector._shielded():
             model, precision = load_model(path, detector.device, precision, vae, backbone)
-        given = {"precision": precision, "channel_order": channel_order or model.channel_order}
-        detector.set_params(**options_of(model, vae) | given)
+            given = {"precision": precision, "channel_order": channel_order or model.channel_order}
+            detector.set_params(**options_of(model, vae) | given)
         detector._model, detector._loaded_precision = model, precision
         return detector
 

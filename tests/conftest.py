@@ -6,6 +6,7 @@ import torch
 
 from avoid_ext import Detector, example
 from avoid_ext.models import VAE, Architecture
+from avoid_ext.runtime import threads
 from avoid_kernels import library
 from avoid_kernels.sources import source_hash
 
@@ -13,6 +14,7 @@ ROOT = Path(__file__).parent.parent
 
 
 def pytest_sessionstart():
+    threads._load.forked = True  # or the last bits from a user's VAE would follow the load
     if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core, and so have its subprocesses
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)

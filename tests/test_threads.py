@@ -65,6 +65,12 @@ def test_spread_shares_items_and_keeps_their_order():
         assert threads.spread(work, range(6), CPU) == [(item, 1, False) for item in range(6)]
 
 
+def test_every_item_can_be_shared_among_more_threads():
+    meeting = threading.Barrier(2, timeout=60)
+    with pool_of(8):
+        assert sorted(threads.spread(lambda _: meeting.wait(), range(2), CPU, every=True)) == [0, 1]
+
+
 def test_spread_raises_what_an_item_raises_and_serves_many_callers():
     def caller(bad):
         with pool_of(3), pytest.raises(ZeroDivisionError):
@@ -100,12 +106,16 @@ from formats.freeze import OwnVAE
 torch.set_num_threads(2)
 images = example.clothes()[0][:400].numpy()
 plates = [example.plate(index)[0] for index in range(6)]
+halves = torch.rand(99, 1, 28, 28).bfloat16()
 
 def work():
     thumbnails = Detector(size=16, device="cpu").fit(images, epochs=1)
     own = Detector(vae=OwnVAE(), device="cpu").fit(images[:200], epochs=1)
     thumbnails.drift(images), own.score_samples(images, "avoid")
-    camera = Detector(backbone=None, device="cpu").fit(plates).detect(plates, 0.5)
+    thumbnails.save(path := f"{sys.argv[1]}/{os.getpid()}"), thumbnails.scorer()
+    Detector.load(path, device="cpu").score_samples(halves)
+    camera = Detector(backbone=None, region=plates[0][..., 0] > 0, device="cpu").fit(plates)
+    camera = camera.detect(plates, 0.5)
     return [*thumbnails.score_samples(images), *camera.scores, camera.maps[0].max()]
 
 torch.ones(1 << 20).sum()  # starts OpenMP's threads, which a child lacks
@@ -117,6 +127,6 @@ sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
 
 
-def test_a_forked_worker_fits_and_scores():
+def test_a_forked_worker_fits_and_scores(tmp_path):
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", FORKING], env=environment, check=True)
+    subprocess.run([sys.executable, "-c", FORKING, tmp_path], env=environment, check=True)

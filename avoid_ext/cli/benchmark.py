@@ -16,7 +16,7 @@ from avoid_kernels.self_check import cases, converted, kernel_faults
 
 from ..detector import Detector
 from ..runtime.devices import choose_device, limit_for
-from ..runtime.threads import thread_count
+from ..runtime.threads import own_threads, thread_count
 from ..scorers.base import scoring
 
 SIDE, TRAINING_IMAGES = 32, 300
@@ -34,13 +34,15 @@ def benchmark(device: torch.device) -> str:
     usable = kernels_run_on(device)
     lines = [
         f"{device} ({name}), torch {torch.__version__}, kernels {library.source_hash}, "
-        f"{library.instruction_set()}, threads: {thread_count()}",
+        f"{library.instruction_set()}, one thread of {thread_count()}",
         *([] if usable else [f"The kernels are not in use: {why_no_kernels(device)}."]),
         "",
         "| Work | Check | avoid_ext, ms | Stock PyTorch, ms | Speed-up |",
         "|---|---|--:|--:|--:|",
     ]
-    for work, check, ours, stock in (*_kernels(device, usable), *_detector(device)):
+    with own_threads(1):  # for both sides, since torch has no more inside our calls
+        rows = [*_kernels(device, usable), *_detector(device)]
+    for work, check, ours, stock in rows:
         own, ratio = (f"{1e3 * ours:.3f}", f"{stock / ours:.1f}x") if ours else ("", "")
         lines.append(f"| {work} | {check} | {own} | {1e3 * stock:.3f} | {ratio} |")
     return "\n".join(lines)

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import torch
 
+from ..runtime.threads import own_threads
 from .alpha import without_alpha
 from .records import MAX_LONG_SIDE, MAX_PIXELS, Array
 
@@ -66,7 +67,10 @@ def slab_length(shape: Sequence[int]) -> int:
 def as_nchw(values: Array | torch.Tensor, layout: Layout) -> Array:
     """A [N, 1 or 3, H, W] view without alpha; a copy only where NumPy cannot see a tensor."""
     if isinstance(values, torch.Tensor):
-        values = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+        if values.dtype == torch.bfloat16:
+            with own_threads():
+                values = values.float()
+        values = values.numpy(force=True)
     if layout == "HW":
         _refuse_rows_of_pixels(values)
     if layout[0] != "N":

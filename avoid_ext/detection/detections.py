@@ -14,6 +14,7 @@ from ..data.per_image import PerImage
 from ..data.region import region_at
 from ..data.views import Size
 from ..evidence.base import Evidence
+from ..runtime.threads import own_threads
 from .inference import Findings, Measurements
 from .model import Model
 from .regions import Box, Map, Mask, at_size, boxes_of, mask_level, mask_of
@@ -102,7 +103,8 @@ class Detections(Verdicts):
         """One image's map at any size. Outside the region it has its lowest value."""
         resized = at_size(self.findings.maps[index], size)
         if self._region is not None:
-            resized[~region_at(self._region, size).numpy()] = resized.min()
+            with own_threads():
+                resized[~region_at(self._region, size).numpy()] = resized.min()
         return resized
 
     def mask_at(self, index: int, size: Size) -> Mask:

@@ -16,7 +16,7 @@ from ..data.names import join_names
 from ..data.resident import resident_batches
 from ..data.views import Size, luma
 from ..evidence.joint import Explained
-from ..models import VAE
+from ..models.protocol import is_fused
 from ..runtime.chunks import joined
 from ..runtime.cuda_graphs import replayed
 from ..runtime.devices import limit_for, to_device
@@ -51,7 +51,7 @@ def measure(
     scorer = model.scorer(method)
     # Neither shortcut suits another's network, which may wait for the GPU or keep tensors.
     vae, backbone = model.networks.vae, model.networks.backbone
-    own = (vae is None or type(vae) is VAE) and backbone is None
+    own = (vae is None or is_fused(vae)) and backbone is None
     replays = own and not model.preprocessing.areas and cuda_graphs
     replays = replays and not isinstance(getattr(scorer, "complexity", None), FileComplexity)
     names, sizes, scores, explained = [], list[Size](), list[Tensor](), list[Explained]()

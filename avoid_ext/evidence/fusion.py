@@ -86,4 +86,5 @@ class Fusion(Component, type_name="fusion"):
 
     def forward(self, surprises: Tensor) -> Tensor:
         total: Tensor = self.total(surprises)
-        return -total if self.support is None else -(total + self.support(surprises))
+        total = total if self.support is None else total + self.support(surprises)
+        return torch.rsub(total, 0)  # where -total would print as -0.0

@@ -19,9 +19,10 @@ from avoid_kernels import (
 )
 
 from ..runtime.chunks import joined
-from ..runtime.threads import spread
+from ..runtime.threads import spread, thread_count
 
 BLOCK_ROWS = 260  # tokens that go through a layer together, and stay in the cache between products
+FEWEST_ROWS = 64
 MOST_SIZES = 8  # whose position embeddings are kept
 
 
@@ -108,7 +109,7 @@ class Int8Transformer(nn.Module):
         states = [self._embedded(pixels)]
         batch, tokens, width = states[0].shape
         qkv = pixels.new_empty(batch, tokens, 3 * width)
-        count = 1 if torch.compiler.is_compiling() else -(-batch * tokens // BLOCK_ROWS)
+        count = 1 if torch.compiler.is_compiling() else _count_blocks(batch * tokens)
         rows = attended = _blocks(states[0], count)
         targets = _blocks(qkv, count)
 
@@ -119,7 +120,9 @@ class Int8Transformer(nn.Module):
             return own
 
         for done, following in zip([None, *self.layers], [*self.layers, None], strict=True):
-            rows = spread(partial(between_attentions, done, following), range(count), qkv)
+            rows = spread(
+                partial(between_attentions, done, following), range(count), qkv, every=True
+            )
             if done is not None:
                 kept = self.kept is None or len(states) in self.kept
                 states.append(joined(rows).view(batch, tokens, width) if kept else qkv[:, :0, :0])
@@ -143,6 +146,12 @@ class Int8Transformer(nn.Module):
         tokens, count = blank.repeat(len(pixels), 1, 1), patches.shape[1:3].numel()
         tokens[:, -count:] += projected.view(len(pixels), count, len(weight))
         return tokens
+
+
+def _count_blocks(rows: int) -> int:
+    """As many for each thread, unless they would be too small to repay reading the weights."""
+    threads = thread_count()
+    return min(-(-rows // (BLOCK_ROWS * threads)) * threads, -(-rows // FEWEST_ROWS))
 
 
 def _blocks(tokens: Tensor, count: int) -> Sequence[Tensor]:

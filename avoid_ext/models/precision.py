@@ -7,8 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .protocol import private_copy
-from .vae import VAE
+from .protocol import is_fused, private_copy
 
 CAST_LAYERS = (nn.Linear, nn.Conv2d, nn.ConvTranspose2d)
 
@@ -47,7 +46,7 @@ def for_training(vae: nn.Module, precision: str) -> nn.Module:
     """It shares the weights of `vae`."""
     if precision != "bfloat16":
         return vae
-    if type(vae) is not VAE:
+    if not is_fused(vae):
         return InBFloat16(vae)
     reduced = copy(vae)
     reduced.reduced = True
@@ -56,6 +55,6 @@ def for_training(vae: nn.Module, precision: str) -> nn.Module:
 
 def for_scoring(vae: nn.Module, precision: str) -> nn.Module:
     """Another's VAE in bfloat16 is a copy, with its weights cast once."""
-    if precision == "bfloat16" and type(vae) is not VAE:
+    if precision == "bfloat16" and not is_fused(vae):
         vae = cast_layers(private_copy(vae))
     return for_training(vae, precision)

@@ -12,7 +12,7 @@ If it has both, `log_likelihood` is used. All other code reaches a VAE through t
 
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
@@ -23,14 +23,19 @@ from ..runtime.threads import torch_threads
 from .vae import VAE, binarised
 
 
-def is_fused(vae: Any) -> bool:
+def is_fused(vae: Any) -> TypeGuard[VAE]:
     """Our own class runs on the kernels. A subclass may differ, and is called as any other VAE."""
     return type(vae) is VAE
 
 
+def thresholds_of(vae: nn.Module) -> Tensor | None:
+    """Those of a Bernoulli `VAE`, or of a subclass, which may be wrapped for bfloat16."""
+    return next((part.thresholds for part in vae.modules() if isinstance(part, VAE)), None)
+
+
 def encode(vae: Any, images: Tensor) -> tuple[Tensor, Tensor]:
     """uint8 [B, C, H, W] -> the posterior's mean and log-variance, float32 [B, D]."""
-    if type(vae) is VAE:
+    if is_fused(vae):
         return vae.posterior(images)
     with torch_threads(images.device):
         mean, logvar = vae.encode(images.float().div_(255))
@@ -38,7 +43,7 @@ def encode(vae: Any, images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def encode_mean(vae: Any, images: Tensor) -> Tensor:
-    return vae.posterior_mean(images) if type(vae) is VAE else encode(vae, images)[0]
+    return vae.posterior_mean(images) if is_fused(vae) else encode(vae, images)[0]
 
 
 def chunk_length_for(vae: Any, images: Tensor, area: int) -> int:
@@ -57,11 +62,11 @@ def sample(mean: Tensor, logvar: Tensor, noise: Tensor) -> Tensor:
 
 def log_likelihood(vae: Any, z: Tensor, images: Tensor, *, per_pixel: bool = False) -> Tensor:
     """log p(images | z) in nats: [B], or [B, H, W] with a total spread evenly if that is all."""
-    if type(vae) is VAE:
+    if is_fused(vae):
         return vae.log_prob(z, images, per_pixel=per_pixel)
     with torch_threads(images.device):
         if not hasattr(vae, "log_likelihood"):
-            observed = binarised(images, vae.thresholds) if isinstance(vae, VAE) else images
+            observed = binarised(images, thresholds_of(vae))
             return ops.mixture_log_prob(vae.decode(z), observed, per_pixel=per_pixel)
         nats: Tensor = vae.log_likelihood(z, images.float() / 255).float()
     height, width = images.shape[2:]
@@ -82,7 +87,10 @@ def private_copy(vae: nn.Module) -> nn.Module:
     """In float32. A module may keep results of its last pass, which `deepcopy` alone refuses."""
     kept = [value for module in vae.modules() for value in vars(module).values()]
     results = {id(x): x.detach().clone() for x in kept if isinstance(x, Tensor) and not x.is_leaf}
-    return deepcopy(vae, results).float()
+    copy = deepcopy(vae, results).float()
+    if isinstance(copy, VAE):
+        copy.reduced = False
+    return copy
 
 
 @torch.no_grad()

@@ -41,9 +41,14 @@ def _cores() -> int:
 class own_threads:
     """Within it, this thread uses the pool. A class, since a generator costs a microsecond more."""
 
+    def __init__(self, count: int | None = None) -> None:
+        self.count = count
+
     def __enter__(self) -> None:
         tracing = torch.compiler.is_compiling()
-        self.before = None if tracing else library.exchange_threads(thread_count(), 1, 1)
+        self.before = (
+            None if tracing else library.exchange_threads(self.count or thread_count(), 1, 1)
+        )
 
     def __exit__(self, *_: object) -> None:
         if self.before:
@@ -56,16 +61,22 @@ def use_one_thread() -> None:
 
 
 def spread(
-    function: Callable[[Item], Result], items: Sequence[Item], beside: torch.Tensor
+    function: Callable[[Item], Result],
+    items: Sequence[Item],
+    beside: torch.Tensor,
+    *,
+    every: bool = False,
 ) -> list[Result]:
     """`map` without gradients, an item to a thread if the work is on the CPU as `beside` is.
 
-    Items that would leave threads idle at the end run one by one, and their kernels share them out.
+    Items that would leave most threads idle at the end run one by one, and their kernels share them
+    out. With `every` they never do, which suits work that is mostly torch's own.
     """
     if len(items) < 2 or torch.compiler.is_compiling() or not has_cpu_kernel(beside):
         return [function(item) for item in items]
     threads, results = max(1, library.pool_threads()), list[Any]([None] * len(items))
-    shared = len(items) - (rest if 2 * (rest := len(items) % threads) <= threads else 0)
+    rest = len(items) % threads
+    shared = len(items) - (0 if every or 2 * rest > threads else rest)
     inference = torch.is_inference_mode_enabled()
 
     def work(index: int) -> None:
@@ -88,7 +99,7 @@ class _Load:
         self.calm, self.until, self.wall, self.running = False, 0.0, 0.0, 0.0
 
     def is_calm(self, threads: int) -> bool:
-        if not self.forked and time.monotonic() > self.until:
+        if not (self.forked or self.calm) and time.monotonic() > self.until:
             values = torch.ones(threads << 15, device="cpu")  # the least that all threads share
             with self.watching(threads, PROBE_SECONDS):
                 end = time.monotonic() + PROBE_SECONDS

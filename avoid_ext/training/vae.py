@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..data.subset import Subset
-from ..models import VAE, encode, log_likelihood, sample, standard_kl
+from ..models import encode, log_likelihood, sample, standard_kl
+from ..models.protocol import is_fused, thresholds_of
 from ..models.vae import binarised, draw_thresholds
 from ..runtime.devices import to_device
 from ..runtime.process_group import SINGLE_PROCESS, ProcessGroup
@@ -30,14 +31,14 @@ def _mean_loss(vae: nn.Module, images: Tensor, noise: Tensor) -> Tensor:
     """The mean of `negative_elbo`, with its random numbers drawn already."""
     mean, logvar = encode(vae, images)
     z, kl = sample(mean, logvar, noise), standard_kl(mean, logvar)
-    if type(vae) is VAE:
+    if is_fused(vae):
         return kl.mean() + vae.reconstruction_loss(z, images)
     return (kl - log_likelihood(vae, z, images)).mean()
 
 
 def _observed(vae: nn.Module, images: Tensor, generator: torch.Generator) -> Tensor:
     """Bernoulli pixels are drawn anew at each step."""
-    if isinstance(vae, VAE) and vae.thresholds is not None:
+    if thresholds_of(vae) is not None:
         return binarised(images, to_device(draw_thresholds(images.shape, generator), images.device))
     return images
 
@@ -73,7 +74,7 @@ def train_vae(
         learning_rate=LEARNING_RATE,
         seed=seed,
         processes=processes,
-        foreign=type(vae) is not VAE,
+        foreign=not is_fused(vae),
         inputs=inputs,
         cuda_graphs=cuda_graphs,
     )

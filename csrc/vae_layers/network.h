@@ -55,6 +55,8 @@ class Network {
       const bool in_tiles = at == count_ && decodes && use != Use::kTraining;
       size_ += in_tiles ? 0 : padded(planes.back().size()) + kLine;
     }
+    AVOID_CHECK(size_ < int64_t{1} << 30, "these layers need ", size_,
+                " values for an image, and the limit is 2^30");
     for (int at = 0; at < count_; ++at) {
       forward_.push_back(plan(layers[at], planes[at], planes[at + 1], layers[at].transposed));
       biases_.push_back(reserve(padded(layers[at].output().channels)));

@@ -32,9 +32,11 @@ class Slots(Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__.strip("_").removeprefix("linalg_"), kwargs or {}
+        if name in ("cat", "stack") and not all(isinstance(part, Slots) for part in args[0]):
+            raise NotImplementedError(f"a row program cannot {name} values with constants")
         if name in MOVES:
             return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
-        if name in ELEMENTWISE:
+        if name in ELEMENTWISE and set(kwargs) <= {"alpha"}:
             if (alpha := kwargs.get("alpha", 1)) != 1:
                 args = args[0], args[1] * alpha
             result = cls.builder.elementwise(name, *map(_plain, args))

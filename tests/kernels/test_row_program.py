@@ -43,7 +43,14 @@ def test_the_ends_of_each_domain(device, function):
 
 
 @pytest.mark.parametrize(
-    "function", [torch.sin, lambda x: x if x.sum() > 0 else -x, lambda x: x.topk(9)]
+    "function",
+    [
+        torch.sin,
+        lambda x: torch.cat([x, torch.ones(1, 1)], 1),
+        lambda x: x.div(2, rounding_mode="floor"),
+        lambda x: x if x.sum() > 0 else -x,
+        lambda x: x.topk(9),
+    ],
 )
 def test_what_it_cannot_hold_is_refused(function):
     with pytest.raises((NotImplementedError, TypeError)):
