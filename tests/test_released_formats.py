@@ -38,7 +38,7 @@ def test_the_answers_are_those_of_its_release(version, name, monkeypatch):
 def test_it_still_knows_its_training_images(version, name):
     stem, detector = load(version, name)
     with np.load(stem.with_suffix(".npz")) as kept, pytest.raises(ValueError, match="fitt"):
-        detector.calibrate(kept["seen"].repeat(4, 0))
+        detector.calibrate(kept["seen"].repeat(2, 0))
 
 
 def test_saving_it_again_loses_nothing(version, name, tmp_path):

@@ -8,6 +8,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from avoid_kernels import has_int8_products
 from avoid_kernels.dispatch import kernels_run_on
 
 from .options import PRECISIONS, check_choice
@@ -64,9 +65,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def has_int8(device: torch.device) -> bool:
-    """Whether torch gives int8 products to oneDNN there. Elsewhere it has a plain loop."""
-    onednn = device.type == "cpu" and bool(torch.backends.mkldnn.enabled)
-    return onednn and torch.cpu._is_vnni_supported()
+    return device.type == "cpu" and has_int8_products()
 
 
 def limit_for(device: torch.device, limits: Mapping[str, int]) -> int:

@@ -10,7 +10,14 @@ from .nearest_rows import nearest_rows
 from .row_program import RowProgram
 from .singular_values import rank_search, singular_values
 from .tracing import trace
-from .transformer import Quantised, attention, int8_linear, int8_linear_gelu, quantise
+from .transformer import (
+    Quantised,
+    attention,
+    has_int8_products,
+    int8_linear,
+    int8_linear_gelu,
+    quantise,
+)
 from .vae_layers import decoder_log_prob, decoder_loss, encoder_features
 from .window_means import window_means
 
@@ -22,6 +29,7 @@ __all__ = [
     "decoder_loss",
     "encoder_features",
     "has_cpu_kernel",
+    "has_int8_products",
     "has_kernel",
     "image_statistics",
     "int8_linear",

@@ -6,6 +6,7 @@ was. On DINOv2 it cuts the rounding error of the features from 15% to 4%.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
@@ -56,9 +57,20 @@ def int8_linear_gelu(rows: Quantised, weight: Quantised, bias: Tensor) -> Quanti
     return Quantised(*op(_sums(rows, weight), rows.scales, weight.scales, bias))
 
 
+@cache
+def has_int8_products() -> bool:
+    """Torch gives them to oneDNN on a CPU with VNNI. Held to older instructions, oneDNN
+    saturates."""
+    if not (torch.backends.mkldnn.enabled and torch.cpu._is_vnni_supported()):
+        return False
+    largest = torch.full((32, 128), 127, dtype=torch.int8, device="cpu")
+    return bool((torch._int_mm(largest, largest.T) == 128 * 127**2).all())
+
+
 def _sums(rows: Quantised, weight: Quantised) -> Tensor:
-    """oneDNN's product, with VNNI or AMX."""
-    return torch._int_mm(rows.levels, weight.levels.T)
+    if rows.levels.is_cpu and (torch.compiler.is_compiling() or has_int8_products()):
+        return torch._int_mm(rows.levels, weight.levels.T)
+    return (rows.levels.double() @ weight.levels.double().T).int()
 
 
 def _fake_attention(qkv: Tensor, heads: int, reduced: bool) -> Tensor:

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.nn import functional
@@ -61,6 +65,16 @@ def test_products(cpu):
     assert_near(int8_linear(rows, weight, bias), wanted)
     assert_near(int8_linear(rows, weight, bias, residual), wanted + residual)
     assert_quantised(int8_linear_gelu(rows, weight, bias), functional.gelu(wanted))
+
+
+def test_products_stay_exact_where_onednn_would_saturate():
+    code = """import torch, avoid_kernels as k
+rows = k.Quantised(torch.full((40, 128), 127, dtype=torch.int8), torch.ones(40))
+weight = k.Quantised(rows.levels[:16], rows.scales[:16])
+assert (k.int8_linear(rows, weight, torch.zeros(16)) == 128 * 127**2).all()"""
+    subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}, check=True
+    )
 
 
 def test_arguments():
