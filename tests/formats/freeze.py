@@ -21,7 +21,7 @@ from avoid_kernels import references_only
 FOLDER = Path(__file__).parent
 TINY = {"latent": 4, "widths": (4, 4), "components": 2}
 WIDE_KERNELS = {"decoder_widths": (4, 6), "down_kernel": 3, "up_kernel": 4, "last_kernel": 3}
-SEEN = 16  # training images, for `calibrate` to recognise
+SEEN = 20  # training images, for `calibrate` to recognise
 
 
 class OwnVAE(VAE):
@@ -108,13 +108,21 @@ def main():
         prior_target="means",
     )
 
-    plates = np.stack([example.plate(index)[0][::3, ::3] for index in range(12)])
-    plates[-1, 30:40, 50:60], plates[-2] = 0, plates[-2] // 2
+    plates = np.stack([example.plate(index)[0][::4, ::4] for index in range(26)])
+    plates[-1, 20:30, 40:50], plates[-2] = 0, plates[-2] // 2
     region = np.arange(100).reshape(10, 10) > 12
-    freeze(folder / "camera", plates[:6], plates[6:], 1, backbone=None, region=region)
+    freeze(
+        folder / "camera",
+        plates[:SEEN],
+        plates[SEEN:],
+        1,
+        backbone=None,
+        region=region,
+        tolerance={"jpeg": None},
+    )
     stem = folder / "camera-in-int8"
     options = {"backbone": save_network(stem, "narrowest for int8"), "precision": "int8"}
-    freeze(stem, plates[:6], plates[6:], 1, resolution=64, **options)
+    freeze(stem, plates[:SEEN], plates[SEEN:], 1, resolution=48, tolerance=None, **options)
 
 
 if __name__ == "__main__":
