@@ -45,9 +45,9 @@ class own_threads:
         self.count = count
 
     def __enter__(self) -> None:
-        tracing = torch.compiler.is_compiling()
+        needless = torch.compiler.is_compiling() or (library.pool_threads() and not self.count)
         self.before = (
-            None if tracing else library.exchange_threads(self.count or thread_count(), 1, 1)
+            None if needless else library.exchange_threads(self.count or thread_count(), 1, 1)
         )
 
     def __exit__(self, *_: object) -> None:
