@@ -53,6 +53,8 @@ def model_file(device, tmp_path_factory):
         images = crops(count + 100, shape)
         images ^= torch.randint_like(images, 2)  # or the crops of the sky would be copies
         detector = Detector(size=shape[1:], device=device, vae=VAE(*shape), deduplicate=False)
+        if shape[1] > 64:  # or these would count as camera images
+            detector.evidence = ("texture", "tone", "outline", "content", "spot")
         detector.fit(images[:count], epochs=0, calibration=images[count:])
         detector.save(path := tmp_path_factory.mktemp("model") / "model")
         return path

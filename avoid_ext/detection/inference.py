@@ -20,7 +20,7 @@ from ..models.protocol import is_fused
 from ..runtime.chunks import joined
 from ..runtime.cuda_graphs import replayed
 from ..runtime.devices import limit_for, to_device
-from ..runtime.threads import own_threads
+from ..runtime.threads import own_threads, thread_count
 from ..scorers import FileComplexity
 from .model import Model
 
@@ -82,6 +82,8 @@ def batches_for(model: Model, images: Images | Batch) -> Iterator[Batch]:
         return
     shape, batch = model.preprocessing, None
     length = shape.batch_length(limit_for(model.device, BATCH_PIXELS))
+    if shape.areas and length > 1:  # each thread takes whole camera images
+        length *= thread_count()
     for batch in resident_batches(images, shape, length) or read_batches(
         images, shape, batch_size=length
     ):

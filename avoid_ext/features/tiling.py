@@ -10,6 +10,7 @@ from torch.nn import functional
 from ..data.views import has_size
 from ..runtime.chunks import chunk_length, joined
 from .base import Extractor, Features
+from .resampling import resized_along
 
 CHUNK_PIXELS = {"cpu": 448**2, "cuda": 16 * 448**2}
 WHOLE = slice(None)
@@ -87,10 +88,7 @@ class PatchExtractor(Extractor):
             images, count = images.narrow(axis, first, end - first), seen.stop - seen.start
         part, size = images.float(), list(images.shape[2:])
         size[axis - 2] = count * self.stride
-        if has_size(part, size):
-            return part
-        resized: Tensor = functional.interpolate(part, size, mode="bicubic")
-        return resized
+        return part if has_size(part, size) else resized_along(part, axis, count * self.stride)
 
     def _gain(self, images: Tensor) -> Tensor | float:
         """Each pixel counts by its own level, so that a black background counts for nothing."""

@@ -46,6 +46,16 @@ AVOID_INLINE Real rotate(const float* source, float* target) {
   return largest;
 }
 
+// Asked for in one step, GCC would take the lanes one at a time.
+AVOID_INLINE Lanes<int8_t>::Type lowest_bytes(Integers values) {
+#if AVOID_LANES == 16
+  return (Lanes<int8_t>::Type)_mm512_maskz_cvtepi32_epi8(-1, (__m512i)values);
+#else
+  return __builtin_convertvector(__builtin_convertvector(values, Lanes<int16_t>::Type),
+                                 Lanes<int8_t>::Type);
+#endif
+}
+
 void normalise(const RowStages& stages, const float* source, float* target) {
   const int64_t width = stages.width;
   Real mean{}, squares{};
@@ -73,6 +83,7 @@ void run_stages<kLanes>(const RowStages& given, int64_t begin, int64_t end, floa
       float* const target = stages.values ? stages.values + row * width : scratch;
       const float row_scale = stages.row_scales[row];
       for (int64_t at = 0; at < width; at += kLanes) {
+        __builtin_prefetch(stages.sums + (row + 1) * width + at, 0, 2);
         const Real sum = __builtin_convertvector(load(stages.sums + row * width + at), Real);
         const Real value =
             sum * row_scale * load(stages.column_scales + at) + load(stages.bias + at);
@@ -92,8 +103,7 @@ void run_stages<kLanes>(const RowStages& given, int64_t begin, int64_t end, floa
     for (int64_t at = 0; at < width; at += kLanes) {
       // Adding this rounds to an integer, and leaves it in the lowest bits.
       const Integers rounded = (Integers)(load(scratch + at) * (1.0f / step) + 0x1.8p23f);
-      store(stages.levels + row * width + at,
-            __builtin_convertvector(rounded, Lanes<int8_t>::Type));
+      store(stages.levels + row * width + at, lowest_bytes(rounded));
     }
   }
 }
