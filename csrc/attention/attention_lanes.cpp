@@ -76,7 +76,8 @@ void attend<kLanes>(const Head& head, int64_t first, float* scratch) {
         (head.paired ? softmax<true> : softmax<false>)(scratch + row * pitch, head.tokens, scale);
   }
   float* const out = head.out + first * head.out_pitch;
-  for (int64_t row = 0; row < rows; ++row) {  // these rows are far apart, and so are the next queries
+  for (int64_t row = 0; row < rows;
+       ++row) {  // these rows are far apart, and so are the next queries
     for (int64_t at = 0; at < head.size; at += kLine) {
       __builtin_prefetch(out + row * head.out_pitch + at, 1, 2);
       __builtin_prefetch(head.queries + (first + kQueryRows + row) * head.query_pitch + at, 0, 2);

@@ -65,8 +65,8 @@ inline Tensor dense(const Tensor& tensor) {
   return tensor.is_contiguous() ? tensor : torch::stable::contiguous(tensor);
 }
 
-// The C library often maps a large allocation afresh, and faulting it in 4 KB at a time takes longer
-// than most ops do. The advice covers only pages that lie within the tensor.
+// The C library often maps a large allocation afresh, and faulting it in 4 KB at a time takes
+// longer than most ops do. The advice covers only pages that lie within the tensor.
 inline void prefer_huge_pages(const Tensor& tensor) {
   constexpr uintptr_t kHugePage = 2 << 20;
   const uintptr_t bytes = tensor.numel() * tensor.element_size();
