@@ -17,9 +17,8 @@ PAPER: dict[str, dict[str, Any]] = {
     "colour": {"likelihood": "logistic", "prior_target": "means"},
 }
 
-GREY_RANK = (
-    6 / 7
-)  # of the short side, for DEC's n_id: 24 of 28, chosen on Fashion-MNIST against MNIST
+# DEC's n_id as a share of the short side: 24 of 28, chosen on Fashion-MNIST against MNIST.
+GREY_RANK = 6 / 7
 
 
 def preset_for(shape: tuple[int, int, int], seed: int) -> dict[str, Any]:

@@ -86,9 +86,8 @@ class Joint(Component, Scorer, type_name="joint"):
         findings = self._findings(features, explain=True)
         surprises = self._judge(features, findings)
         first = torch.zeros_like(surprises[:, 0], dtype=torch.int64)
-        reasons = [first] * len(self.kinds)
-        for at, finding in findings.items():
-            reasons[at] = first if finding.reason is None else finding.reason
+        given = {at: x.reason for at, x in findings.items() if x.reason is not None}
+        reasons = [given.get(at, first) for at in range(len(self.kinds))]
         return Explained(
             finite(self._scores(surprises)),
             surprises.nan_to_num(LARGEST),

@@ -98,7 +98,7 @@ class Backbone(nn.Module):
 
 
 def _settled(precision: str, pretrained: Pretrained, device: torch.device) -> str:
-    """ "auto" is int8 only for the network on which its cost in accuracy was measured."""
+    """By default int8, but only for the network on which its cost in accuracy was measured."""
     if precision == AUTO:
         measured = pretrained.origin.source == DEFAULT_BACKBONE
         return "int8" if measured and has_int8(device) else "float32"

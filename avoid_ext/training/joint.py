@@ -50,10 +50,8 @@ class JointFit:
 
     def validation_scores(self) -> dict[str, Scores]:
         """What `Calibration.scores` holds, for the first validation images as if they were new."""
-        count, device = (
-            min(len(fit.values) for fit in self.fits),
-            self.joint.fusion.total.weights.device,
-        )
+        count = min(len(fit.values) for fit in self.fits)
+        device = self.joint.fusion.total.weights.device
         surprises = self.joint.fusion.surprises([x.values[:count].to(device) for x in self.fits])
         peaks = [fit.peaks[:count].to(device) for fit in self.fits if fit.peaks is not None]
         # In a normal image the first kind's map outweighs the others.
